@@ -10,10 +10,11 @@ from dcaffe.devices.cpu import atomics
 from dcaffe.devices.cpu.native import CACHE_LINE_FLOATS
 from dcaffe.kernels import Columns, Elements, Grid, Pointer, Row, Rows, Scalar, Site, Span, Variable, Vector
 from dcaffe.kernels.kernel import MAX_SUMS
-from dcaffe.kernels.language import INT, fold, loop, minimum, vector, when
+from dcaffe.kernels.language import INT, fold, loop, maximum, minimum, vector, when
 from dcaffe.kernels.pointers import float_type
 
-_ROWS_PER_SUM = 32  # sums go in two levels, since one long float32 sum loses its small terms
+_FLOATS_PER_STRIP = 256  # rows summed in registers; a longer walk down the columns defeats prefetching
+_STRIPS_PER_SUM = 32  # sums go in levels, since one long float32 sum loses its small terms
 
 
 class Vectors(NamedTuple):
@@ -44,7 +45,7 @@ def share_out(grid: Grid, threads: int) -> list[int]:
 
 def partial_size(channels: int) -> int:
     """The floats that one thread's sums take; no two threads share a cache line."""
-    return MAX_SUMS * channels + CACHE_LINE_FLOATS
+    return 2 * MAX_SUMS * channels + CACHE_LINE_FLOATS
 
 
 class Schedule:
@@ -97,19 +98,17 @@ class CpuColumns(Schedule, Columns):
 
     def sums(self, terms: Callable[[Site], Sequence[Vector]]) -> Iterator[tuple[Site, list[Vector]]]:
         for at in self._first_row():
-            for index in range(MAX_SUMS):
+            for index in range(2 * MAX_SUMS):
                 self._partials[self._partial(self._thread, index, at)] = 0.0
-        count = 0
-        for block in loop(self._start, self._stop, _ROWS_PER_SUM):
+        count, height = 0, maximum(_FLOATS_PER_STRIP // self.width, 1)
+        for block in loop(self._start, self._stop, height * _STRIPS_PER_SUM):
+            for strip in loop(block, minimum(block + height * _STRIPS_PER_SUM, self._stop), height):
+                count = self._add_strip(terms, strip, minimum(strip + height, self._stop))
             for at in self._first_row():
-                totals = [Variable(vector(0.0, lanes=at.lanes)) for _ in range(MAX_SUMS)]
-                for row in loop(block, minimum(block + _ROWS_PER_SUM, self._stop)):
-                    values = terms(Site.at([row], row, at.channel, at.width, at.lanes))
-                    count = len(values)
-                    for index, value in enumerate(values):
-                        totals[index].value += value
                 for index in range(count):
-                    self._partials[self._partial(self._thread, index, at)] += totals[index].value
+                    recent = self._partial(self._thread, MAX_SUMS + index, at)
+                    self._partials[self._partial(self._thread, index, at)] += self._partials[recent]
+                    self._partials[recent] = 0.0
         with when(atomics.modify("add", self._finished, 1).equals(self._threads - 1)):
             self._finished[0] = 0
             for at in self._first_row():
@@ -119,12 +118,24 @@ class CpuColumns(Schedule, Columns):
                         total.value += self._partials[self._partial(thread, index, at)]
                 yield at, [total.value for total in totals]
 
+    def _add_strip(self, terms: Callable[[Site], Sequence[Vector]], start: Scalar, stop: Scalar) -> int:
+        """Add some rows to the recent sums. Return how many sums there are."""
+        for at in self._first_row():
+            totals = [Variable(vector(0.0, lanes=at.lanes)) for _ in range(MAX_SUMS)]
+            for row in loop(start, stop):
+                values = terms(Site.at([row], row, at.channel, at.width, at.lanes))
+                for total, value in zip(totals, values, strict=False):
+                    total.value += value
+            for index in range(len(values)):
+                self._partials[self._partial(self._thread, MAX_SUMS + index, at)] += totals[index].value
+        return len(values)
+
     def _first_row(self) -> Iterator[Site]:
         return self.sites([vector(0)], vector(0))
 
     def _partial(self, thread: Scalar, index: int, at: Site) -> Span:
         return Span(
-            thread * (MAX_SUMS * at.width + CACHE_LINE_FLOATS) + index * at.width + at.channel, at.lanes
+            thread * (2 * MAX_SUMS * at.width + CACHE_LINE_FLOATS) + index * at.width + at.channel, at.lanes
         )
 
 
