@@ -1,13 +1,16 @@
 """Convolutions and inner products against float64, on each device, thread count and vector width."""
 
+import math
 import platform
 
 import numpy as np
 import pytest
 
+from dcaffe.devices.cpu import convolution
 from dcaffe.devices.cpu.device import CpuDevice
 from dcaffe.devices.cpu.native import Processor, host_processor
-from dcaffe.devices.cpu.winograd import best_tile
+from dcaffe.devices.cpu.phased import phased_shape
+from dcaffe.devices.cpu.winograd_tiling import Tiling, backward_tiling
 from dcaffe.devices.linear import ConvolutionShape, ProductShape
 from dcaffe.kernels.compiler import Target
 from tests.reference import convolve, relative_error
@@ -58,14 +61,32 @@ TILES = {
     shape_of(7, 96, 128, (5, 4), 3, pad=1): 2,
     shape_of(4, 64, 80, (70, 75), 3, pad=3): 6,
 }
-WINOGRAD = list(TILES)
+MOSAICS = {
+    shape_of(12, 16, 24, (13, 6), 3, pad=1): Tiling(6, (2, 3)),
+    shape_of(6, 32, 16, (5, 9), 5, pad=2, groups=2): Tiling(4, (3, 1)),
+    shape_of(4, 16, 16, (4, 5), 3, pad=3): Tiling(5, (2, 2)),
+    shape_of(4, 16, 16, (6, 5), 3): Tiling(4, (1, 2)),
+}
+PHASED = {
+    shape_of(2, 3, 24, (24, 30), 11, stride=4): 5,
+    shape_of(3, 10, 12, (16, 15), 7, stride=2, pad=3, groups=2): 4,
+    shape_of(2, 16, 20, (9, 14), (3, 5), stride=(2, 3), pad=(1, 4)): 5,
+}
+TILES |= dict.fromkeys(MOSAICS, 2)
+WINOGRAD = [*TILES, *PHASED]
 LIMITS = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-14}
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def chosen_tiles(monkeypatch):
-    """Every tile size gets tested, whichever the cost model would pick for such small inputs."""
-    monkeypatch.setattr("dcaffe.devices.cpu.device.best_tile", TILES.get)
+    """Every kind of tile gets tested, whichever the cost model would pick for such small inputs."""
+    steps = TILES | {phased_shape(shape): step for shape, step in PHASED.items()}
+    monkeypatch.setattr(convolution, "direct_cost", lambda shape: math.inf)
+    monkeypatch.setattr(convolution, "forward_tiling", lambda shape: shape in steps and Tiling(steps[shape]))
+    monkeypatch.setattr(
+        "dcaffe.devices.cpu.winograd.backward_tiling",
+        lambda shape, _: MOSAICS.get(shape, Tiling(steps[shape])),
+    )
 
 
 def check(device, linear, x, weights, dy, expected):
@@ -115,24 +136,42 @@ def check_deconvolution(device, shape, random):
 
 
 def test_winograd_is_chosen_only_where_it_pays():
-    assert best_tile(shape_of(64, 20, 50, (12, 12), 5)) == 4
-    assert best_tile(shape_of(16, 64, 192, (56, 56), 3, pad=1)) == 6
-    assert best_tile(shape_of(1, 512, 512, (4, 4), 3, pad=1)) is None  # transforming the filters costs more
-    assert not any(map(best_tile, DIRECT))
+    def method(*arguments, **settings):
+        return type(CpuDevice(1).convolution(shape_of(*arguments, **settings))).__name__
+
+    assert method(64, 20, 50, (12, 12), 5) == method(16, 64, 192, (56, 56), 3, pad=1) == "WinogradConvolution"
+    assert method(32, 3, 96, (227, 227), 11, stride=4) == "PhasedConvolution"
+    assert method(1, 512, 512, (4, 4), 3, pad=1) == "DirectConvolution"  # the filters' transform costs more
+
+
+def test_each_thread_gets_whole_mosaics():
+    shape = shape_of(32, 256, 384, (13, 13), 3, pad=1)
+    assert backward_tiling(shape, 2).images == 16
+    assert backward_tiling(shape, 3).images == backward_tiling(shape, 64).images == 1
+
+
+def test_a_deep_forward_pass_rounds_little_and_keeps_images_apart(random):
+    device, shape = CpuDevice(1), shape_of(4, 256, 64, (30, 30), 3, pad=1)
+    x, weights, dy = operands(shape, random, np.float32)
+    exact = convolve(shape, x, weights, dy)[0][1:]
+    x[0], y = np.nan, device.allocate(dy.size)
+    device.convolution(shape).forward(device.constant(x), device.constant(weights), None, y, relu=False)
+    error = device.download(y).reshape(dy.shape)[1:] - exact
+    assert np.linalg.norm(error) < 3 * 0.6e-6 * np.linalg.norm(exact)  # a direct sum in float32 gives 0.6e-6
 
 
 @pytest.mark.parametrize("shape", DIRECT + DEPTHWISE + WINOGRAD)
-def test_convolution(device, shape, random):
+def test_convolution(device, shape, random, chosen_tiles):
     check_convolution(device, shape, random)
 
 
-@pytest.mark.parametrize("shape", DIRECT + DEPTHWISE + WINOGRAD[:4])
-def test_deconvolution(device, shape, random):
+@pytest.mark.parametrize("shape", DIRECT + DEPTHWISE + WINOGRAD[:4] + WINOGRAD[-4:])
+def test_deconvolution(device, shape, random, chosen_tiles):
     check_deconvolution(device, shape, random)
 
 
 @pytest.mark.parametrize("threads", [1, 3, 16])
-def test_any_number_of_threads(threads, random):
+def test_any_number_of_threads(threads, random, chosen_tiles):
     device = CpuDevice(threads)
     for shape in DIRECT[1::3] + DEPTHWISE[:3] + WINOGRAD:
         check_convolution(device, shape, random)
@@ -140,7 +179,7 @@ def test_any_number_of_threads(threads, random):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
 @pytest.mark.parametrize("lanes", [4, 16])
-def test_other_vector_widths(lanes, random):
+def test_other_vector_widths(lanes, random, chosen_tiles):
     processor = Processor(Target(host_processor().target.triple, "x86-64-v2", ""))
     processor.lanes, processor.registers = lanes, 32  # LLVM splits vectors that are wider than the machine's
     device = CpuDevice(2, processor)

@@ -11,14 +11,12 @@ from numpy.typing import NDArray
 from dcaffe.devices.base import BaseDevice, Inlet
 from dcaffe.devices.binding import Argument
 from dcaffe.devices.buffer import Buffer
-from dcaffe.devices.cpu.depthwise import DepthwiseConvolution, is_depthwise
-from dcaffe.devices.cpu.direct import DirectConvolution
+from dcaffe.devices.cpu.convolution import fastest_convolution
 from dcaffe.devices.cpu.linear import InnerProduct
 from dcaffe.devices.cpu.native import Processor, host_processor
 from dcaffe.devices.cpu.pool import ThreadPool
 from dcaffe.devices.cpu.tape import Tape, Team, allocate
 from dcaffe.devices.cpu.transposition import transpose
-from dcaffe.devices.cpu.winograd import WinogradConvolution, best_tile
 from dcaffe.devices.linear import ConvolutionShape, Linear, ProductShape
 from dcaffe.errors import CaffeError
 from dcaffe.kernels import Grid, Kernel
@@ -109,13 +107,7 @@ class CpuDevice(BaseDevice[Tape]):
         self._perform(lambda team: team.launch(kernel, grid, *arguments, **constants))
 
     def convolution(self, shape: ConvolutionShape) -> Linear:
-        if shape.is_matrix_product:
-            return self.inner_product(ProductShape(shape.output_pixels, shape.channels, shape.outputs))
-        if is_depthwise(shape):
-            return DepthwiseConvolution(self._perform, shape, self.float_type)
-        if not self._processor.double and (step := best_tile(shape)):  # Winograd gives up two digits
-            return WinogradConvolution(self._perform, shape, step)
-        return DirectConvolution(self._perform, shape, self.float_type)
+        return fastest_convolution(self._perform, shape, self.float_type)
 
     def inner_product(self, shape: ProductShape) -> Linear:
         return InnerProduct(self._perform, shape)

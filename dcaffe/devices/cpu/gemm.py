@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dcaffe.devices.buffer import Buffer
+from dcaffe.devices.buffer import MAX_ELEMENTS, Buffer
 from dcaffe.devices.cpu.gemm_kernel import PACKED_TILES, Packing, gemm
 from dcaffe.devices.cpu.native import Processor
 from dcaffe.devices.cpu.tape import Team
@@ -56,6 +56,7 @@ class Sizes(NamedTuple):
     columns: int
     depth: int
     batch: int = 1
+    longest_sum: int = MAX_ELEMENTS  # of products in a row; shorter sums round less
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -94,7 +95,7 @@ def _multiply_alone(
     deepest = max(_DEPTH, block // round_up(sizes.columns, panel))
     if a.rows == 1:
         deepest = _DEPTH if packs_a else _DEPTH_ACROSS_LINES
-    blocks = max(-(-sizes.depth // deepest), 1)
+    blocks = max(-(-sizes.depth // min(deepest, sizes.longest_sum)), 1)
     depth_block = round_up(max(-(-sizes.depth // blocks), 1), processor.lanes)
     column_block = max(block // depth_block // panel, 1) * panel
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from dcaffe.devices.cpu.native import CACHE_LINE_FLOATS, Processor
+from dcaffe.devices.cpu.native import CACHE_LINE_FLOATS, Processor, prefetch
 from dcaffe.devices.cpu.transposition import transposed_square
-from dcaffe.kernels import Fixed, Input, Output, Pointer, Scalar, Span, Variable, Vector, kernel
+from dcaffe.kernels import Fixed, Input, Output, Pointer, Scalar, Span, Variable, kernel
 from dcaffe.kernels.elementwise import finish
-from dcaffe.kernels.language import call, loop, maximum, minimum, vector, when
+from dcaffe.kernels.language import loop, maximum, minimum, vector, when
 
 Packing: TypeAlias = Literal["none", "copy", "transpose"]
 Offsets: TypeAlias = Fixed | Scalar | int | None  # a table, a stride, or None for a stride of one
@@ -21,11 +21,6 @@ def _offset(offsets: Offsets, index: Scalar) -> Scalar:
     if offsets is None:
         return index
     return offsets[index] if isinstance(offsets, Pointer) else offsets * index
-
-
-def _prefetch(address: Pointer) -> None:
-    read, keep_close, data = vector(0), vector(3), vector(1)
-    call("llvm.prefetch.p0", "void", Vector(address.register, "ptr"), read, keep_close, data)
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,7 @@ class _Panel:
             for k in loop(0, self.depth):
                 source = self._unpacked_row(k)
                 for start in range(0, self.columns, CACHE_LINE_FLOATS):
-                    _prefetch(source + (2 * self.pitch + start))
+                    prefetch(source + (2 * self.pitch + start))
                 for span in self.spans:
                     self.row(k)[span] = source[span]
         elif self.packing == "transpose":
@@ -177,7 +172,7 @@ def gemm(
         for step in loop(0, minimum(depth_block, depth - k)):
             source = a_item + _offset(a_columns, k + step)
             for start in range(0, PACKED_TILES * height, CACHE_LINE_FLOATS):
-                _prefetch(source + (first + PACKED_TILES * height + start))
+                prefetch(source + (first + PACKED_TILES * height + start))
             for index in range(PACKED_TILES):
                 values = source[Span(minimum(first + index * height, m - 1), a_lanes)]
                 packed_a[Span(index * (depth_block * height + a_lanes) + step * height, a_lanes)] = values

@@ -7,10 +7,17 @@ from collections.abc import Callable
 import llvmlite.binding as llvm
 
 from dcaffe.devices.buffer import FLOAT32, FLOAT64
+from dcaffe.kernels import Pointer, Vector
 from dcaffe.kernels.compiler import Target, compile_module, host_target, llvm_lock, name_module
+from dcaffe.kernels.language import call, vector
 from dcaffe.kernels.tracing import assign, tracing
 
 CACHE_LINE_FLOATS = 16
+
+
+def prefetch(address: Pointer) -> None:
+    read, keep_close, data = vector(0), vector(3), vector(1)
+    call("llvm.prefetch.p0", "void", Vector(address.register, "ptr"), read, keep_close, data)
 
 
 class Processor:

@@ -28,7 +28,8 @@ class Vectors(NamedTuple):
     def choose(cls, grid: Grid, lanes: int) -> "Vectors":
         if not grid.positions:  # a count of elements often depends on the batch, so none of it is compiled in
             return cls(0, lanes, 1)
-        lanes = min(lanes, grid.channels)
+        # A kernel that wants even vectors looks at their neighbours, which wider ones have fewer of.
+        lanes = min(lanes * (1 + grid.even), grid.channels)
         while grid.even and grid.channels % lanes:
             lanes //= 2
         return cls(len(grid.positions), lanes, grid.channels % lanes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,36 +12,15 @@ from dcaffe.devices.cpu.linear import CpuLinear, Perform
 from dcaffe.devices.cpu.native import CACHE_LINE_FLOATS
 from dcaffe.devices.cpu.tape import Team, allocate
 from dcaffe.devices.cpu.winograd_matrices import Coefficients, transforms, transposed
+from dcaffe.devices.cpu.winograd_tiling import Tiling, backward_tiling
 from dcaffe.devices.linear import ConvolutionShape
 from dcaffe.kernels import Grid, elementwise
 
-_TILE_SIZES = (4, 6, 7, 8)
-_FEWEST_CHANNELS = 16
-# What transforming one number costs, in multiply-adds of the matrix product.
-_TILE_COST, _FILTER_COST = 24, 40
 _SMALL_FILTERS = 160 * 1024  # floats of transformed filters that each thread can keep in its own cache
-_TILES_ALONE, _TILES_TOGETHER = 24, 512
-
-
-def best_tile(shape: ConvolutionShape) -> int | None:
-    """The side of the cheapest output tile, or None where direct convolution is better."""
-    square = shape.window in ((3, 3), (5, 5)) and shape.stride == shape.dilation == (1, 1)
-    largest = max(
-        math.prod(shape.input_size) * shape.channels,
-        math.prod(shape.output_size) * shape.outputs,
-        _TILE_SIZES[-1] ** 2 * shape.outputs * shape.group_channels,  # the filters' planes
-    )
-    if not square or shape.group_channels < _FEWEST_CHANNELS or largest >= kernels.LARGEST_IMAGE:
-        return None
-    taps, (height, width) = shape.window[0], shape.output_size
-
-    def cost(step: int) -> float:
-        tiles = shape.images * -(-height // step) * -(-width // step)
-        per_tile = 1 + _TILE_COST / shape.group_channels + _TILE_COST / shape.group_outputs
-        return (step + taps - 1) ** 2 * (tiles * per_tile + _FILTER_COST)
-
-    step = min((size - taps + 1 for size in _TILE_SIZES if size > taps), key=cost)
-    return step if cost(step) < 0.9 * shape.output_pixels * shape.taps else None
+_FEWEST_TILES = 24
+_REUSE = 3  # larger filters are read anew for each run of tiles, whose planes must outweigh them so often
+_LONGEST_FORWARD_SUM = 64  # the transforms magnify the rounding of the sums over channels
+_ZEROS = allocate(CACHE_LINE_FLOATS, FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -62,47 +40,134 @@ class _Planes:
         return Matrix(self.buffer[row * self.pitch + column :], self.pitch, step=self.plane_size)
 
 
-@dataclass(frozen=True)
 class _Side:
-    """The bottom or the top of the convolution."""
+    """The tiles of the bottom or of the top, and the ways between its images and its planes."""
 
-    name: str
-    channels: int
-    layout: tuple[int, ...]
+    def __init__(self, shape: ConvolutionShape, tiling: Tiling, is_top: bool) -> None:
+        self._name = "top planes" if is_top else "bottom planes"
+        self._channels = shape.outputs if is_top else shape.channels
+        self._step, self._offsets = tiling.step, tiling.offsets(shape, is_top)
+        self._planes = (tiling.step + shape.window[0] - 1) ** 2
+        height, width = shape.output_size if is_top else shape.input_size
+        self._mosaic_size = tiling.images * height * width * self._channels
+        self._down, self._across = tiling.tiles(shape)
+        self.tiles_per_mosaic = self._down * self._across
+
+    def scratch(self, crew: Team, tiles: range) -> _Planes:
+        return _Planes.scratch(crew, self._name, self._planes, len(tiles), self._channels)
+
+    def to_planes(self, crew: Team, images: Buffer, tiles: range, matrix: Coefficients) -> _Planes:
+        planes = self.scratch(crew, tiles)
+        crew.launch(
+            kernels.to_planes,
+            Grid((len(tiles),), self._channels),
+            *(images, _ZEROS, self._layout(tiles.start), self._offsets),
+            *(planes.buffer, planes.pitch, planes.plane_size),
+            matrix=matrix,
+            step=self._step,
+        )
+        return planes
+
+    def from_planes(
+        self,
+        crew: Team,
+        images: Buffer,
+        tiles: range,
+        planes: _Planes,
+        matrix: Coefficients,
+        bias: Buffer | None = None,
+        relu: bool = False,
+    ) -> None:
+        for worker, start, stop in crew.split(len(tiles)):
+            worker.launch(
+                kernels.from_planes,
+                Grid((stop - start,), self._channels),
+                *(images, worker.scratch("waste", CACHE_LINE_FLOATS), self._layout(tiles[start])),
+                *(self._offsets, planes.matrix(start).buffer, planes.pitch, planes.plane_size, bias),
+                matrix=matrix,
+                step=self._step,
+                relu=relu,
+            )
+
+    def add_from_planes(
+        self, crew: Team, images: Buffer, tiles: range, planes: _Planes, matrix: Coefficients
+    ) -> None:
+        """Neighbouring tiles overlap, so threads share out whole mosaics, and clear those that they begin."""
+        each = self.tiles_per_mosaic
+        mosaics = range(tiles.start // each, (tiles.stop - 1) // each + 1)
+        for worker, first, end in crew.split(len(mosaics)):
+            stop = mosaics[end - 1] + 1
+            own = range(max(mosaics[first] * each, tiles.start), min(stop * each, tiles.stop))
+            begun = images[-(-own.start // each) * self._mosaic_size : stop * self._mosaic_size]
+            worker.launch(elementwise.fill, Grid((), begun.size), begun, 0.0)
+            part = _Planes(planes.matrix(own.start - tiles.start).buffer, planes.pitch, planes.plane_size)
+            self.from_planes(worker, images, own, part, matrix)
+
+    def _layout(self, first_tile: int) -> tuple[int, ...]:
+        return first_tile, self._down, self._across, self._mosaic_size
+
+
+class _Pass:
+    """What forward and backward each have of their own, since their tiles may differ."""
+
+    def __init__(self, shape: ConvolutionShape, tiling: Tiling) -> None:
+        self.transforms = transforms(tiling.step, shape.window[0])
+        self.planes = len(self.transforms.input) ** 2
+        self.bottom, self.top = _Side(shape, tiling, is_top=False), _Side(shape, tiling, is_top=True)
+        self._mosaics = shape.images // tiling.images
+        filters, self._run = shape.outputs * shape.group_channels, _FEWEST_TILES
+        if self.planes * filters > _SMALL_FILTERS:
+            self._run = round_up(_REUSE * filters // (shape.channels + shape.outputs), _FEWEST_TILES)
+
+    def crews(self, team: Team) -> Iterator[tuple[Team, list[range]]]:
+        """Each thread takes its own mosaics through all stages if it gets enough; else all work together.
+
+        A crew comes with its runs of tiles, which are short so that their planes stay in cache.
+        """
+        mosaics, each = self._mosaics, self.top.tiles_per_mosaic
+        even = mosaics % len(team) == 0 or mosaics >= 4 * len(team)
+        enough = self._run == _FEWEST_TILES or mosaics * each >= self._run * len(team)
+        for crew, start, stop in team.split(mosaics) if even and enough else [(team, 0, mosaics)]:
+            tiles = range(start * each, stop * each)
+            runs = max(len(tiles) // (self._run * len(crew)), 1)
+            size = round_up(-(-len(tiles) // runs), _FEWEST_TILES // 2)
+            yield crew, [tiles[first : first + size] for first in range(0, len(tiles), size)]
+
+    def filters(
+        self, team: Team, weights: Buffer, rows: int, columns: int, strides: tuple[int, int]
+    ) -> _Planes:
+        planes = _Planes.scratch(team, "filter planes", self.planes, rows, columns)
+        target = planes.buffer, planes.pitch, planes.plane_size
+        grid = Grid((rows,), columns)
+        team.launch(kernels.filters_to_planes, grid, weights, strides, *target, matrix=self.transforms.filter)
+        team.barrier()
+        return planes
 
 
 class WinogradConvolution(CpuLinear):
-    """Backward is the adjoint of forward, transform by transform, so it has the same savings."""
+    """Backward is the adjoint of a forward pass, transform by transform, so it has the same savings."""
 
-    def __init__(self, perform: Perform, shape: ConvolutionShape, step: int) -> None:
+    def __init__(self, perform: Perform, shape: ConvolutionShape, tiling: Tiling) -> None:
         super().__init__(perform)
-        self._shape, self._step = shape, step
-        self._transforms = transforms(step, shape.window[0])
-        self._planes = len(self._transforms.input) ** 2
-        tiles = [-(-size // step) for size in shape.output_size]
-        self._tiles_per_image = tiles[0] * tiles[1]
-        self._bottom = _Side("bottom planes", shape.channels, (*tiles, *shape.input_size, *shape.pad))
-        self._top = _Side("top planes", shape.outputs, (*tiles, *shape.output_size, 0, 0))
-        self._has_small_filters = self._planes * shape.outputs * shape.group_channels <= _SMALL_FILTERS
-        self._zeros = allocate(CACHE_LINE_FLOATS, FLOAT32)
+        self._shape, self._tiling = shape, tiling
 
     def _forward(
         self, team: Team, x: Buffer, weights: Buffer, bias: Buffer | None, y: Buffer, relu: bool
     ) -> None:
-        shape = self._shape
+        shape, plan = self._shape, _Pass(self._shape, self._tiling)
         channels, outputs = shape.group_channels, shape.group_outputs
-        filters = self._filters(team, weights, channels, shape.outputs, (shape.taps, channels * shape.taps))
-        for crew, images in self._crews(team):
-            for tiles in self._chunks(crew, images):
-                bottom = self._to_planes(crew, x, self._bottom, tiles, self._transforms.input)
-                top = self._scratch(crew, self._top, tiles)
+        filters = plan.filters(team, weights, channels, shape.outputs, (shape.taps, channels * shape.taps))
+        for crew, chunks in plan.crews(team):
+            for tiles in chunks:
+                bottom = plan.bottom.to_planes(crew, x, tiles, plan.transforms.input)
+                top = plan.top.scratch(crew, tiles)
                 crew.barrier()
                 for group in range(shape.groups):
                     c, k = group * channels, group * outputs
-                    sizes = Sizes(len(tiles), outputs, channels, self._planes)
+                    sizes = Sizes(len(tiles), outputs, channels, plan.planes, _LONGEST_FORWARD_SUM)
                     multiply(crew, bottom.matrix(0, c), filters.matrix(0, k), top.matrix(0, k), sizes)
                 crew.barrier()
-                self._from_planes(crew, y, self._top, tiles, top, self._transforms.output, bias, relu)
+                plan.top.from_planes(crew, y, tiles, top, plan.transforms.output, bias, relu)
 
     def _backward(
         self,
@@ -114,37 +179,33 @@ class WinogradConvolution(CpuLinear):
         dw: Buffer | None,
         add: bool,
     ) -> None:
-        shape = self._shape
+        shape, plan = self._shape, _Pass(self._shape, backward_tiling(self._shape, len(team)))
         channels, outputs = shape.group_channels, shape.group_outputs
         if dx is not None:
-            filters = self._filters(
+            filters = plan.filters(
                 team, weights, shape.outputs, channels, (channels * shape.taps, shape.taps)
             )
         gradients = []
-        for crew, images in self._crews(team):
-            gradients.append(_Planes.scratch(crew, "filter gradient", self._planes, shape.outputs, channels))
-            for number, tiles in enumerate(self._chunks(crew, images)):
-                top = self._to_planes(crew, dy, self._top, tiles, transposed(self._transforms.output))
-                bottom = self._scratch(crew, self._bottom, tiles)
+        for crew, chunks in plan.crews(team):
+            gradients.append(_Planes.scratch(crew, "filter gradient", plan.planes, shape.outputs, channels))
+            for number, tiles in enumerate(chunks):
+                top = plan.top.to_planes(crew, dy, tiles, transposed(plan.transforms.output))
+                bottom = plan.bottom.scratch(crew, tiles)
                 if dw is not None:
-                    self._to_planes(crew, x, self._bottom, tiles, self._transforms.input)
+                    plan.bottom.to_planes(crew, x, tiles, plan.transforms.input)
                 crew.barrier()
                 for c, k in ((group * channels, group * outputs) for group in range(shape.groups)):
                     if dw is not None:
                         operands = top.matrix(0, k).T, bottom.matrix(0, c), gradients[-1].matrix(k)
-                        multiply(
-                            crew,
-                            *operands,
-                            Sizes(outputs, channels, len(tiles), self._planes),
-                            add=number > 0,
-                        )
+                        sizes = Sizes(outputs, channels, len(tiles), plan.planes)
+                        multiply(crew, *operands, sizes, add=number > 0)
                         crew.barrier()
                     if dx is not None:
                         operands = top.matrix(0, k), filters.matrix(k), bottom.matrix(0, c)
-                        multiply(crew, *operands, Sizes(len(tiles), channels, outputs, self._planes))
+                        multiply(crew, *operands, Sizes(len(tiles), channels, outputs, plan.planes))
                 if dx is not None:
                     crew.barrier()
-                    self._add_to_images(crew, dx, tiles, bottom)
+                    plan.bottom.add_from_planes(crew, dx, tiles, bottom, transposed(plan.transforms.input))
                     crew.barrier()
         if dw is not None:
             team.barrier()
@@ -155,87 +216,6 @@ class WinogradConvolution(CpuLinear):
                 [planes.buffer for planes in gradients],
                 gradients[0].pitch,
                 gradients[0].plane_size,
-                matrix=transposed(self._transforms.filter),
+                matrix=transposed(plan.transforms.filter),
                 add=add,
             )
-
-    def _crews(self, team: Team) -> Iterator[tuple[Team, range]]:
-        """With small filters each thread takes its own images through all stages; else all work together."""
-        shape = self._shape
-        even = shape.images % len(team) == 0 or shape.images >= 4 * len(team)
-        if even and self._has_small_filters:
-            for worker, start, stop in team.split(shape.images):
-                yield worker, range(start, stop)
-        else:
-            yield team, range(shape.images)
-
-    def _chunks(self, crew: Team, images: range) -> list[range]:
-        """Runs of tiles whose planes stay in cache."""
-        size = _TILES_ALONE * len(crew) if self._has_small_filters else _TILES_TOGETHER
-        tiles = range(images.start * self._tiles_per_image, images.stop * self._tiles_per_image)
-        return [tiles[start : start + size] for start in range(0, len(tiles), size)]
-
-    def _scratch(self, crew: Team, side: _Side, tiles: range) -> _Planes:
-        return _Planes.scratch(crew, side.name, self._planes, len(tiles), side.channels)
-
-    def _filters(
-        self, team: Team, weights: Buffer, rows: int, columns: int, strides: tuple[int, int]
-    ) -> _Planes:
-        planes = _Planes.scratch(team, "filter planes", self._planes, rows, columns)
-        target = planes.buffer, planes.pitch, planes.plane_size
-        grid = Grid((rows,), columns)
-        team.launch(
-            kernels.filters_to_planes, grid, weights, strides, *target, matrix=self._transforms.filter
-        )
-        team.barrier()
-        return planes
-
-    def _to_planes(
-        self, crew: Team, images: Buffer, side: _Side, tiles: range, matrix: Coefficients
-    ) -> _Planes:
-        planes = self._scratch(crew, side, tiles)
-        crew.launch(
-            kernels.to_planes,
-            Grid((len(tiles),), side.channels),
-            *(images, self._zeros, (tiles.start, *side.layout)),
-            *(planes.buffer, planes.pitch, planes.plane_size),
-            matrix=matrix,
-            step=self._step,
-        )
-        return planes
-
-    def _from_planes(
-        self,
-        crew: Team,
-        images: Buffer,
-        side: _Side,
-        tiles: range,
-        planes: _Planes,
-        matrix: Coefficients,
-        bias: Buffer | None = None,
-        relu: bool = False,
-    ) -> None:
-        for worker, start, stop in crew.split(len(tiles)):
-            worker.launch(
-                kernels.from_planes,
-                Grid((stop - start,), side.channels),
-                *(images, worker.scratch("waste", CACHE_LINE_FLOATS), (tiles[start], *side.layout)),
-                *(planes.matrix(start).buffer, planes.pitch, planes.plane_size, bias),
-                matrix=matrix,
-                step=self._step,
-                relu=relu,
-            )
-
-    def _add_to_images(self, crew: Team, dx: Buffer, tiles: range, planes: _Planes) -> None:
-        """Neighbouring tiles overlap, so threads share out whole images, and clear those that they begin."""
-        per_image, image_size = self._tiles_per_image, dx.size // self._shape.images
-        images = range(tiles.start // per_image, (tiles.stop - 1) // per_image + 1)
-        for worker, first, end in crew.split(len(images)):
-            own = range(
-                max(images[first] * per_image, tiles.start),
-                min((images[end - 1] + 1) * per_image, tiles.stop),
-            )
-            begun = dx[-(-own.start // per_image) * image_size : (images[end - 1] + 1) * image_size]
-            worker.launch(elementwise.fill, Grid((), begun.size), begun, 0.0)
-            part = _Planes(planes.matrix(own.start - tiles.start).buffer, planes.pitch, planes.plane_size)
-            self._from_planes(worker, dx, self._bottom, own, part, transposed(self._transforms.input))

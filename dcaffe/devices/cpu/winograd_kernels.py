@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from dcaffe.devices.cpu.native import CACHE_LINE_FLOATS, prefetch
 from dcaffe.devices.cpu.winograd_matrices import Coefficients, apply
 from dcaffe.kernels import Elements, Fixed, Input, Output, Pointer, Scalar, Site, Span, Vector, kernel
 from dcaffe.kernels.elementwise import finish
-from dcaffe.kernels.language import loop, where
+from dcaffe.kernels.language import loop
 from dcaffe.kernels.pointers import stack_array
 
-LARGEST_IMAGE = 2**30
-_OUTSIDE = -LARGEST_IMAGE  # keeps an offset negative whatever is added to it
+_AHEAD = 4 * CACHE_LINE_FLOATS  # the processor cannot follow as many streams as there are planes
 
 
 class _Square(Protocol):
@@ -40,23 +40,25 @@ def _transform(matrix: Coefficients, lanes: int, source: _Square, target: _Squar
 
 @dataclass
 class _Pixels:
-    """A tile of an image. Pixels beyond the image lie in `outside`."""
+    """A tile of a mosaic. Pixels beyond its images lie in `outside`."""
 
     at: Site
     images: Pointer
     outside: Pointer
-    layout: Sequence[Scalar]  # first tile, tiles down, tiles across, height, width, top pad, left pad
+    layout: Sequence[Scalar]  # first tile, tiles down, tiles across, size of a mosaic
+    offsets: Sequence[Pointer]  # of a mosaic's lines, and of its columns
     step: int
     bias: Pointer | None = None
     relu: bool = False
     add: bool = False
 
     def __post_init__(self) -> None:
-        first, down, across, self._height, self._width, pad_top, pad_left = self.layout
+        first, down, across, mosaic_size = self.layout
         tile = first + self.at.row
         line = tile // across
-        self._top, self._left = line % down * self.step - pad_top, tile % across * self.step - pad_left
-        self._image = self.images + self.at.in_row(line // down * self._height * self._width).offset
+        self._lines = self.offsets[0] + line % down * self.step
+        self._columns = self.offsets[1] + tile % across * self.step
+        self._mosaic = self.images + (line // down * mosaic_size + self.at.channel)
 
     def load(self, i: int, j: Scalar) -> Vector:
         return self._pixel(i, j)[Span(0, self.at.lanes)]
@@ -66,10 +68,8 @@ class _Pixels:
         self._pixel(i, j).put(Span(0, self.at.lanes), finished, self.add)
 
     def _pixel(self, i: Scalar | int, j: Scalar | int) -> Pointer:
-        h, w = self._top + i, self._left + j
-        offset = where(h.below(self._height), h * self._width * self.at.width, _OUTSIDE)
-        offset += where(w.below(self._width), w * self.at.width, _OUTSIDE)
-        return (self._image + offset).unless(offset < 0, self.outside)
+        offset = self._lines[i] + self._columns[j]
+        return (self._mosaic + offset).unless(offset < 0, self.outside)
 
 
 class _Planes:
@@ -82,7 +82,10 @@ class _Planes:
         self._plane_size, self._side, self._lanes = plane_size, side, at.lanes
 
     def load(self, i: int, j: Scalar) -> Vector:
-        first, *rest = (start[self._place(j + i * self._side)] for start in self._starts)
+        place = self._place(j + i * self._side)
+        for start in self._starts:
+            prefetch(start + (place.offset + _AHEAD))
+        first, *rest = (start[place] for start in self._starts)
         return sum(rest, first)
 
     def store(self, i: Scalar, j: int, value: Vector) -> None:
@@ -114,6 +117,7 @@ def to_planes(
     images: Input,
     zeros: Input,
     layout: Sequence[Scalar],
+    offsets: Sequence[Fixed],
     planes: Output,
     pitch: Scalar,
     plane_size: Scalar,
@@ -123,7 +127,7 @@ def to_planes(
 ) -> None:
     for at in grid:
         target = _Planes(at, [planes], pitch, plane_size, len(matrix))
-        _transform(matrix, at.lanes, _Pixels(at, images, zeros, layout, step), target)
+        _transform(matrix, at.lanes, _Pixels(at, images, zeros, layout, offsets, step), target)
 
 
 @kernel
@@ -132,6 +136,7 @@ def from_planes(
     images: Output,
     waste: Output,
     layout: Sequence[Scalar],
+    offsets: Sequence[Fixed],
     planes: Input,
     pitch: Scalar,
     plane_size: Scalar,
@@ -141,9 +146,9 @@ def from_planes(
     step: int,
     relu: bool,
 ) -> None:
-    """Tiles that overlap add up, so one thread must have all those of an image."""
+    """Tiles that overlap add up, so one thread must have all those of a mosaic."""
     for at in grid:
-        target = _Pixels(at, images, waste, layout, step, bias, relu, add=len(matrix) > step)
+        target = _Pixels(at, images, waste, layout, offsets, step, bias, relu, add=len(matrix) > step)
         _transform(matrix, at.lanes, _Planes(at, [planes], pitch, plane_size, len(matrix[0])), target)
 
 

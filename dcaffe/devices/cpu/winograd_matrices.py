@@ -10,8 +10,9 @@ from dcaffe.kernels import Vector
 
 Coefficients = tuple[tuple[float, ...], ...]
 
-# Small points with small inverses keep rounding low, and opposite pairs share half their arithmetic.
-_POINTS = [Fraction(n, d) for n, d in [(0, 1), (1, 1), (-1, 1), (2, 1), (-2, 1), (1, 2), (-1, 2)]]
+# By the tile's side; the points that, in a search, magnified rounding least. Each comes with its opposite,
+# with which it shares half its arithmetic, and has so few bits that the matrices on the images are exact.
+_POINTS = {4: [1], 6: [5 / 8, 3 / 2], 7: [5 / 16, 7 / 8, 7 / 4], 8: [1, 2, 1 / 2]}
 
 
 class Transforms(NamedTuple):
@@ -38,7 +39,7 @@ def _expand(roots: Sequence[Fraction], length: int) -> tuple[float, ...]:
 def transforms(outputs: int, taps: int) -> Transforms:
     """Toom and Cook's construction: evaluate at some points and at infinity, and interpolate."""
     size = outputs + taps - 1
-    points = _POINTS[size % 2 :][: size - 1]  # 0 is the one without an opposite
+    points = [Fraction(0)] * (1 - size % 2) + [Fraction(sign * p) for p in _POINTS[size] for sign in (1, -1)]
     others = [[other for other in points if other != point] for point in points]
 
     def evaluation(length: int, divisors: Sequence[Fraction]) -> Coefficients:
