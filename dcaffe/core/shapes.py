@@ -34,7 +34,7 @@ class Shaped:
 def checked_shape(shape: Sequence[float]) -> tuple[int, ...]:
     """Whole floats pass, since scripts from Python 2 divide with `/`."""
     is_whole = (
-        isinstance(size, Integral) or (isinstance(size, float) and size.is_integer()) for size in shape
+        isinstance(size, int | Integral) or (isinstance(size, float) and size.is_integer()) for size in shape
     )
     if not all(is_whole) or min(shape, default=0) < 0:
         raise CaffeError(f"a blob's sizes are whole numbers from 0 up, one argument each, and not {shape}")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -24,7 +24,8 @@ class Layout(NamedTuple):
     inner: int
 
     @classmethod
-    def moving(cls, shape: Sequence[int], first: int, end: int) -> Layout:
+    @functools.lru_cache(maxsize=1024)
+    def moving(cls, shape: tuple[int, ...], first: int, end: int) -> Layout:
         """With axes `first` up to `end` last. Layouts that put elements in the same order are equal."""
         layout = cls(math.prod(shape[:first]), math.prod(shape[first:end]), math.prod(shape[end:]))
         return cls(math.prod(shape), 1, 1) if 1 in layout[1:] else layout
@@ -81,7 +82,7 @@ class Storage:
     def buffer(self) -> Buffer:
         if self._memory is None:
             self._memory = self.device.allocate(self.layout.size, self.dtype)
-        return self._memory[: self.layout.size]
+        return self._memory if self._memory.size == self.layout.size else self._memory[: self.layout.size]
 
     @property
     def nbytes(self) -> int:

@@ -1,5 +1,6 @@
 """From the arguments of a launch to the parameters of a kernel's body."""
 
+import functools
 import math
 import struct
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -18,7 +19,7 @@ Argument: TypeAlias = "Buffer | int | float | Sequence[Argument] | None"
 _LARGEST_COMPILED_EXTENT = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # there is one of each kind, which makes a signature quick to look up
 class _Slot:
     """A run-time argument: a number, or a pointer to `dtype`."""
 
@@ -28,13 +29,21 @@ class _Slot:
 
 
 _INT_SLOT, _FLOAT_SLOT = _Slot(INT), _Slot(FLOAT)
+_NUMBER, _FIXED, _OUTPUT = Role.NUMBER, Role.FIXED, Role.OUTPUT  # an enum's members are slow to look up
+
+
+@functools.cache
+def _pointer_slot(dtype: np.dtype, fixed: bool) -> _Slot:
+    return _Slot(dtype=dtype, fixed=fixed)
 
 
 def to_slots(values: Iterable[Buffer | int | float], float_type: np.dtype) -> list[int]:
     """Each value as the 64-bit word that a kernel receives it in."""
     layout = "<d" if float_type == FLOAT64 else "<f4x"
     return [
-        value.address
+        value
+        if type(value) is int
+        else value.address
         if isinstance(value, Buffer)
         else int.from_bytes(struct.pack(layout, value), "little", signed=True)
         if isinstance(value, float)
@@ -56,14 +65,17 @@ class Binding:
             raise TypeError(f"{kernel.name} takes {len(kernel.roles)} arguments, not {len(arguments)}")
 
     def _bind(self, argument: Argument, role: Role) -> Hashable:
-        if argument is None:
-            return None
+        if isinstance(argument, int) and role is _NUMBER:
+            self.values.append(argument)
+            return _INT_SLOT
         if isinstance(argument, Buffer):
             self.values.append(argument)
-            (self.writes if role is Role.OUTPUT else self.reads).append(argument)
-            return _Slot(dtype=argument.dtype, fixed=role is Role.FIXED)
+            (self.writes if role is _OUTPUT else self.reads).append(argument)
+            return _pointer_slot(argument.dtype, role is _FIXED)
+        if argument is None:
+            return None
         if isinstance(argument, Sequence):
-            return tuple(self._bind(item, role) for item in argument)
+            return tuple([self._bind(item, role) for item in argument])
         if role is Role.EXTENT and argument <= _LARGEST_COMPILED_EXTENT:
             return argument
         self.values.append(argument)

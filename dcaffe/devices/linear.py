@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 
 from dcaffe.devices.buffer import Buffer
 
@@ -21,7 +22,7 @@ class ConvolutionShape:
     pad: tuple[int, ...]
     dilation: tuple[int, ...]
 
-    @property
+    @cached_property
     def output_size(self) -> tuple[int, ...]:
         axes = zip(self.input_size, self.window, self.stride, self.pad, self.dilation, strict=True)
         return tuple(

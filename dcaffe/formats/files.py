@@ -20,14 +20,18 @@ _ABANDONED_SECONDS = 600
 _CHECKSUM_BYTES = 1 << 22
 
 
-@contextmanager
-def errors_in(place: FilePath) -> Iterator[None]:
+class errors_in:
     """Put `place` in front of the message of a CaffeError raised inside."""
-    try:
-        yield
-    except CaffeError as error:
-        error.args = (f"{os.fspath(place)}: {error}",)
-        raise
+
+    def __init__(self, place: FilePath) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, CaffeError):
+            error.args = (f"{os.fspath(self._place)}: {error}",)
 
 
 def read_bytes(path: FilePath, at_most: int = -1) -> bytes:

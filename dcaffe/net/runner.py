@@ -12,7 +12,7 @@ from dcaffe.core.group import Group
 from dcaffe.core.layer import DeviceLayer, require
 from dcaffe.devices.base import Recording
 from dcaffe.devices.buffer import Buffer
-from dcaffe.errors import CaffeError
+from dcaffe.formats.files import errors_in
 from dcaffe.kernels import Grid, elementwise
 from dcaffe.net.graph import Graph
 from dcaffe.net.mirrors import Mirrors
@@ -159,11 +159,9 @@ class Runner:
 
     def _prepare(self, first: int, last: int) -> None:
         for node in self._preparing:
-            try:  # on every pass, where a context manager would cost too much
-                if first <= node.index <= last:
+            if first <= node.index <= last:
+                with errors_in(node.place):
                     node.layer.prepare(node.top)
-            except CaffeError as error:
-                raise CaffeError(f"{node.place}: {error}") from None
 
     def _is_stale(self, key: Hashable) -> bool:
         return self._recorded_at != self._graph.revision.number or key not in self._recordings

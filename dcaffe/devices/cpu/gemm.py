@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from dcaffe.kernels import Grid, elementwise
 
 # (rows, vectors) that fit, by the number of vector registers.
 _TILES = {16: [(6, 2), (4, 3), (5, 2), (8, 1)], 32: [(6, 4), (4, 4), (5, 4), (8, 3), (8, 2), (9, 2), (8, 1)]}
+_MANY_ROWS = 360  # every tile's height divides it
 _SUMS_IN_FLIGHT = 9  # a tile with fewer waits for its multiply-adds
 _BLOCK_BYTES = 192 * 1024  # a block of B stays in the second-level cache
 _DEPTH = 256
@@ -24,8 +24,7 @@ _FEWEST_PANELS = 8  # that make packing such an A worth while
 _NARROW = 64  # rows of B that are this close together are as good as packed
 
 
-@dataclass(frozen=True)
-class Matrix:
+class Matrix(NamedTuple):
     """Element (i, j) of matrix `item` lies at item * step + rows[i] + columns[j]: a stride, or a table."""
 
     buffer: Buffer
@@ -38,15 +37,18 @@ class Matrix:
         return Matrix(self.buffer, self.columns, self.rows, self.step)
 
     def from_row(self, start: int) -> Matrix:
-        if isinstance(self.rows, Buffer):
-            return replace(self, rows=self.rows[start:])
-        return replace(self, buffer=self.buffer[start * self.rows :])
+        if not start:
+            return self
+        buffer, rows, columns, step = self
+        if isinstance(rows, Buffer):
+            return Matrix(buffer, rows[start:], columns, step)
+        return Matrix(buffer[start * rows :], rows, columns, step)
 
     def from_column(self, start: int) -> Matrix:
-        return self.T.from_row(start).T
+        return self.T.from_row(start).T if start else self
 
     def from_item(self, start: int) -> Matrix:
-        return replace(self, buffer=self.buffer[start * self.step :])
+        return self._replace(buffer=self.buffer[start * self.step :]) if start else self
 
 
 class Sizes(NamedTuple):
@@ -68,6 +70,7 @@ def _multiples(stride: int, count: int) -> Buffer:
     return Buffer.of(np.arange(count, dtype=np.int32) * np.int32(stride))
 
 
+@functools.lru_cache(maxsize=4096)
 def _choose_tile(processor: Processor, rows: int, columns: int) -> tuple[int, int]:
     def cost(tile: tuple[int, int]) -> float:
         height, width = tile
@@ -85,7 +88,7 @@ def _multiply_alone(
     worker: Team, a: Matrix, b: Matrix, c: Matrix, sizes: Sizes, bias: Matrix | None, relu: bool, add: bool
 ) -> None:
     processor = worker.tape.processor
-    tile = _choose_tile(processor, sizes.rows, sizes.columns)
+    tile = _choose_tile(processor, min(sizes.rows, _MANY_ROWS), sizes.columns)
     panel, block = tile[1] * processor.lanes, _BLOCK_BYTES // processor.float_type.itemsize
     packing: Packing = "transpose" if b.columns != 1 else "copy"
     if packing == "copy" and isinstance(b.rows, int) and b.rows <= _NARROW:
@@ -181,7 +184,7 @@ def multiply_by_depth(team: Team, a: Matrix, b: Matrix, c: Matrix, sizes: Sizes,
     parts = []
     for worker, start, stop in team.split(sizes.depth):
         parts.append(worker.scratch("partial product", c.buffer.size))
-        partial = replace(c, buffer=parts[-1])
+        partial = c._replace(buffer=parts[-1])
         multiply(worker, a.from_column(start), b.from_row(start), partial, sizes._replace(depth=stop - start))
     team.barrier()
     team.launch(elementwise.add_up, Grid((), c.buffer.size), parts, c.buffer, add=add)

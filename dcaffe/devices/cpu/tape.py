@@ -45,7 +45,7 @@ class Tape(Segment):
         return Team(self, range(self.pool.size))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Team:
     """All of a tape's threads, or one of them."""
 
@@ -73,9 +73,9 @@ class Team:
     def scratch(self, purpose: str, size: int) -> Buffer:
         """Memory that is this team's until the operation ends. It starts with any content."""
         key = purpose, self.threads
-        if key not in self.tape.scratch or self.tape.scratch[key].size < size:
-            self.tape.scratch[key] = allocate(size, self.tape.processor.float_type)
-        return self.tape.scratch[key][:size]
+        if (kept := self.tape.scratch.get(key)) is None or kept.size < size:
+            kept = self.tape.scratch[key] = allocate(size, self.tape.processor.float_type)
+        return kept[:size]
 
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Argument, **constants: object) -> None:
         """Share a grid among the members. They do not wait for one another afterwards."""
@@ -113,12 +113,12 @@ class Team:
         processor = self.tape.processor
         binding = Binding(kernel, arguments)
         key = processor, vectors, binding.signature, *constants.items()
-        if key not in kernel.compiled:
+        if (function := kernel.compiled.get(key)) is None:
 
             def body(receive: Callable[[str], str]) -> None:
                 schedule = processor if vectors is None else SCHEDULES[kernel.schedule](vectors, receive)
                 kernel.body(schedule, *binding.parameters(receive, "ptr"), **constants)
 
-            kernel.compiled[key] = processor.build(kernel.name, body)
+            function = kernel.compiled[key] = processor.build(kernel.name, body)
         self.tape.in_use.append(binding.values)
-        return kernel.compiled[key], to_slots(binding.values, processor.float_type)
+        return function, to_slots(binding.values, processor.float_type)
