@@ -84,7 +84,11 @@ class Rows(Staged):
         end: int = Rows.parts(shapes)[-1].stop
         return (end + -end % _ARRAY_ALIGNMENT) * dtype.itemsize
 
+    @property
+    def arrays(self) -> list[NDArray[Any]]:
+        values, parts = self.memory.view(self.dtype), self.parts(self.shapes)
+        return [values[part].reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
     def fill(self, arrays: Iterable[NDArray[Any]]) -> None:
-        values = self.memory.view(self.dtype)
-        for part, array in zip(self.parts(self.shapes), arrays, strict=True):
-            values[part] = array.reshape(-1)
+        for target, array in zip(self.arrays, arrays, strict=True):
+            target[...] = array.reshape(target.shape)

@@ -37,15 +37,20 @@ class RowFile:
         self.row_count = counts[names[0]]
         self.row_shapes: list[tuple[int, ...]] = [dataset.shape[1:] for dataset in self._datasets]
 
-    def read(self, rows: Integers) -> list[NDArray[Any]]:
-        """Return these rows of each dataset."""
+    def read(self, rows: Integers, targets: Sequence[NDArray[Any]]) -> None:
+        """Put these rows of each dataset into a contiguous array."""
         steps = np.diff(rows) if len(rows) > 1 else np.ones(1, np.int64)
-        if steps.min() <= 0:  # HDF5 reads rows only in order, and each only once.
-            rising, places = np.unique(rows, return_inverse=True)
-            return [values[places] for values in self.read(rising)]
-        chosen = slice(rows[0], rows[-1] + 1, steps[0]) if (steps == steps[0]).all() else rows
+        places: Integers | slice = slice(None)
+        chosen: Integers | slice = slice(rows[0], rows[-1] + 1, steps[0])
+        if steps.min() <= 0 or steps.min() != steps.max():  # HDF5 reads rows in order, and each only once.
+            chosen, places = np.unique(rows, return_inverse=True)
         with _reporting(self._path, "read"):
-            return [dataset[chosen] for dataset in self._datasets]
+            for dataset, target, shape in zip(self._datasets, targets, self.row_shapes, strict=True):
+                shaped = target.reshape(-1, *shape)
+                if isinstance(chosen, slice) and dataset.dtype == target.dtype:
+                    dataset.read_direct(shaped, chosen)
+                else:
+                    shaped[...] = dataset[chosen][places]
 
 
 def append_rows(path: Path, arrays: Mapping[str, NDArray[Any]], keep: int | None) -> None:

@@ -62,23 +62,28 @@ class Hdf5Loader(Loader[Rows]):
 
     def load_group(self, position: Position, blocks: Sequence[Block], workers: Workers) -> Iterator[Rows]:
         """A call into HDF5 costs more than a small batch, so each file is asked once for all the batches."""
-        gathered = self._gather(*self._locate(position, len(blocks) * self.batch_size))
-        for number, block in enumerate(blocks):
-            batch = Rows(block.reserve(Rows.bytes_for(self._shapes, self._dtype)), self._shapes, self._dtype)
-            batch.fill(values[number * self.batch_size :][: self.batch_size] for values in gathered)
+        nbytes, count = Rows.bytes_for(self._shapes, self._dtype), len(blocks) * self.batch_size
+        batches = [Rows(block.reserve(nbytes), self._shapes, self._dtype) for block in blocks]
+        gathered = batches[0].arrays if len(batches) == 1 else self._room(count)
+        self._gather(*self._locate(position, count), gathered)
+        for number, batch in enumerate(batches):
+            if len(batches) > 1:
+                batch.fill(values[number * self.batch_size :][: self.batch_size] for values in gathered)
             yield batch
 
-    def _gather(self, files: Integers, rows: Integers) -> list[np.ndarray]:
+    def _room(self, rows: int) -> list[np.ndarray]:
+        return [np.empty((rows, *shape[1:]), self._dtype) for shape in self._shapes]
+
+    def _gather(self, files: Integers, rows: Integers, targets: Sequence[np.ndarray]) -> None:
         if (files == files[0]).all():
-            return self._open(self._paths[files[0]]).read(rows)
-        gathered = [np.empty((len(rows), math.prod(shape[1:])), self._dtype) for shape in self._shapes]
+            self._open(self._paths[files[0]]).read(rows, targets)
+            return
         for file in dict.fromkeys(files.tolist()):
             (samples,) = (files == file).nonzero()
-            for target, values in zip(
-                gathered, self._open(self._paths[file]).read(rows[samples]), strict=True
-            ):
-                target[samples] = values.reshape(len(samples), -1)
-        return gathered
+            parts = self._room(len(samples))
+            self._open(self._paths[file]).read(rows[samples], parts)
+            for target, values in zip(targets, parts, strict=True):
+                target[samples] = values
 
     def _locate(self, position: Position, count: int) -> tuple[Integers, Integers]:
         """Return the file and the row of each of the next samples."""

@@ -41,14 +41,14 @@ def transform(
             if mean is not None:
                 values -= mean.unaligned(source, at.lanes) if mean_per_pixel else mean[channel]
             planes.append(where(mirror > 0, values[::-1], values) * scale)
-        for index, values in enumerate(_interleave(planes)):
+        for index, values in enumerate(interleave(planes)):
             data[Span(at.offset * interleaved + index * at.lanes, at.lanes)] = values
         if labels is not None:
             with when((first | line | at.channel).equals(0)):
                 labels[image] = label
 
 
-def _interleave(planes: Sequence[Vector]) -> list[Vector]:
+def interleave(planes: Sequence[Vector]) -> list[Vector]:
     lanes = planes[0].lanes
     in_turn = [plane[lane] for lane in range(lanes) for plane in planes]
     return [pack(in_turn[start : start + lanes]) for start in range(0, len(in_turn), lanes)]

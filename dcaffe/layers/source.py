@@ -6,6 +6,7 @@ from typing import ClassVar, Generic
 from google.protobuf.message import Message
 
 from dcaffe.core.layer import Blobs, DeviceLayer, Position
+from dcaffe.core.storage import rearrange
 from dcaffe.data.batches import PLACEMENT_FIELDS, AnyBatch, Batch, Rows
 from dcaffe.data.loader import ImageLoader
 from dcaffe.data.prefetch import Loader
@@ -46,8 +47,7 @@ class Source(DeviceLayer, Generic[AnyBatch]):
         """The `forward` of a batch of `Rows`."""
         values = self._staged.view(self.device.float_type)
         for blob, part in zip(top, Rows.parts([blob.shape for blob in top]), strict=True):
-            with blob.arranged().writing("data") as target:
-                self.device.copy(values[part], target)
+            rearrange(self.device, values[part], blob.layout.plain, blob.device_data, blob.layout)
 
 
 class PrefetchedSource(Source[AnyBatch]):

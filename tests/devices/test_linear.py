@@ -204,7 +204,7 @@ def test_inner_product(device, sizes, transposed, random):
     check(device, device.inner_product(ProductShape(*sizes, transposed)), x, weights, dy, (y, dx, dw))
 
 
-@pytest.mark.parametrize("shape", [(1, 3, 50), (2, 8, 16), (3, 67, 9), (1, 130, 201)])
+@pytest.mark.parametrize("shape", [(1, 3, 50), (2, 2, 1027), (2, 8, 16), (3, 67, 9), (1, 130, 201)])
 @pytest.mark.parametrize("add", [False, True])
 def test_transposition(device, shape, add, random):
     source, earlier = random.standard_normal((2, *shape), np.float32)

@@ -8,9 +8,9 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from dcaffe.devices.base import BaseDevice, Inlet
+from dcaffe.devices.base import BaseDevice, Device, Inlet
 from dcaffe.devices.binding import Argument
-from dcaffe.devices.buffer import Buffer
+from dcaffe.devices.buffer import INT32, Buffer
 from dcaffe.devices.cpu.convolution import fastest_convolution
 from dcaffe.devices.cpu.linear import InnerProduct
 from dcaffe.devices.cpu.native import Processor, host_processor
@@ -21,14 +21,21 @@ from dcaffe.devices.linear import ConvolutionShape, Linear, ProductShape
 from dcaffe.errors import CaffeError
 from dcaffe.kernels import Grid, Kernel
 
+_SHARED_COPY_BYTES = 2 << 20  # worth issuing to all threads
+
 
 class _CpuInlet:
-    _target: Buffer | None = None
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._target: Buffer | None = None
 
     def allocate(self, nbytes: int) -> NDArray[np.uint8]:
         return np.empty(nbytes, np.uint8)
 
     def send(self, memory: NDArray[np.uint8], target: Buffer) -> None:
+        if memory.size >= _SHARED_COPY_BYTES:
+            self._device.at_once(lambda: self._device.copy(Buffer.of(memory).view(INT32), target.view(INT32)))
+            return
         if target is not self._target:
             self._target, self._bytes = target, _bytes_of(target).data
         self._bytes[: memory.size] = memory.data
@@ -101,7 +108,7 @@ class CpuDevice(BaseDevice[Tape]):
         pass  # operations have finished when they return
 
     def inlet(self) -> Inlet:
-        return _CpuInlet()
+        return _CpuInlet(self)
 
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Argument, **constants: object) -> None:
         self._perform(lambda team: team.launch(kernel, grid, *arguments, **constants))

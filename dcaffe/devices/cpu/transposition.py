@@ -6,7 +6,9 @@ from dcaffe.devices.buffer import Buffer
 from dcaffe.devices.cpu.tape import Team
 from dcaffe.kernels import Elements, Fixed, Grid, Output, Scalar, Span, Vector, elementwise, kernel
 from dcaffe.kernels.language import loop, minimum, shuffle
+from dcaffe.kernels.transformation import MOST_INTERLEAVED, interleave
 
+_STRETCH = 1024
 _SQUARES = 8  # along each side of a block, whose lines all stay in the cache
 
 
@@ -39,11 +41,30 @@ def transpose_blocks(
                     target.put(Span(start + (left + row) * rows + top, lanes), values, add)
 
 
+@kernel
+def interleave_rows(
+    grid: Elements, source: Fixed, target: Output, columns: Scalar, *, rows: int, lanes: int
+) -> None:
+    """As `transpose_blocks`, for as few rows as an image has colours."""
+    across = (columns + (_STRETCH - 1)) // _STRETCH
+    for at in grid:
+        start, first = at.row // across * rows * columns, at.row % across * _STRETCH
+        for j in loop(first, minimum(first + _STRETCH, columns), lanes):
+            left = minimum(j, columns - lanes)
+            planes = [source[Span(start + row * columns + left, lanes)] for row in range(rows)]
+            for index, values in enumerate(interleave(planes)):
+                target[Span(start + left * rows + index * lanes, lanes)] = values
+
+
 def transpose(
     team: Team, source: Buffer, target: Buffer, shape: tuple[int, int, int], add: bool = False
 ) -> None:
     """Turn each matrix of a source of (matrices, rows, columns)."""
     (matrices, rows, columns), lanes = shape, team.tape.processor.lanes
+    if rows <= MOST_INTERLEAVED and columns >= lanes and not add:
+        grid = Grid((matrices * -(-columns // _STRETCH),), 1)
+        team.launch(interleave_rows, grid, source, target, columns, rows=rows, lanes=lanes)
+        return
     if min(rows, columns) < lanes or (add and (rows % lanes or columns % lanes)):
         team.launch(elementwise.transpose, Grid((matrices, columns), rows), source, target, columns, add=add)
         return
