@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from dcaffe.devices.cuda.packing import NOTHING, pack_convolution
+from dcaffe.devices.cuda.packing import pack_convolution
 from dcaffe.devices.linear import ConvolutionShape
+from dcaffe.devices.packing import NOTHING
 from tests.devices.test_linear import shape_of
 from tests.reference import convolve
 

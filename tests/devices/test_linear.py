@@ -9,9 +9,9 @@ import pytest
 from dcaffe.devices.cpu import convolution
 from dcaffe.devices.cpu.device import CpuDevice
 from dcaffe.devices.cpu.native import Processor, host_processor
-from dcaffe.devices.cpu.phased import phased_shape
 from dcaffe.devices.cpu.winograd_tiling import Tiling, backward_tiling
 from dcaffe.devices.linear import ConvolutionShape, ProductShape
+from dcaffe.devices.packing import phased_shape
 from dcaffe.kernels.compiler import Target
 from tests.reference import convolve, relative_error
 
@@ -69,7 +69,7 @@ MOSAICS = {
 }
 PHASED = {
     shape_of(2, 3, 24, (24, 30), 11, stride=4): 5,
-    shape_of(3, 10, 12, (16, 15), 7, stride=2, pad=3, groups=2): 4,
+    shape_of(3, 10, 12, (16, 15), 7, stride=2, pad=3): 4,
     shape_of(2, 16, 20, (9, 14), (3, 5), stride=(2, 3), pad=(1, 4)): 5,
 }
 TILES |= dict.fromkeys(MOSAICS, 2)

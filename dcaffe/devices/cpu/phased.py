@@ -1,11 +1,6 @@
-"""A strided convolution as one of stride 1, which Winograd can do.
-
-Each block of stride by stride pixels becomes one pixel of more channels, in the images and in the filters.
-"""
+"""A strided convolution as one of stride 1 over blocks of pixels, which Winograd can do."""
 
 import math
-from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -15,63 +10,56 @@ from dcaffe.devices.cpu.tape import Team
 from dcaffe.devices.cpu.winograd import WinogradConvolution
 from dcaffe.devices.cpu.winograd_tiling import Tiling
 from dcaffe.devices.linear import ConvolutionShape
+from dcaffe.devices.packing import Packing, phased_filter, phased_image, phased_shape
 from dcaffe.kernels import Grid, elementwise
 
 _GATHER_COST = 40  # of one number, in multiply-adds of the matrix product
 
 
-def phased_shape(shape: ConvolutionShape) -> ConvolutionShape | None:
-    if len(shape.window) != 2 or shape.stride == (1, 1) or shape.dilation != (1, 1):
-        return None
-    window = tuple(-(-taps // step) for taps, step in zip(shape.window, shape.stride, strict=True))
-    size = tuple(outputs + taps - 1 for outputs, taps in zip(shape.output_size, window, strict=True))
-    channels = shape.channels * math.prod(shape.stride)
-    phased = replace(shape, channels=channels, input_size=size, window=window, stride=(1, 1), pad=(0, 0))
-    return phased if phased.input_pixels * channels <= MAX_ELEMENTS else None
-
-
 def phasing_cost(phased: ConvolutionShape) -> float:
-    filters = phased.outputs * phased.group_channels * phased.taps
-    return _GATHER_COST * (phased.input_pixels * phased.channels + filters)
+    inputs, filters = phased.input_pixels * phased.channels, phased.outputs * phased.channels * phased.taps
+    return _GATHER_COST * (inputs + filters) if inputs <= MAX_ELEMENTS else math.inf
 
 
-class _Shuffle:
-    """Picks from each row of a matrix. `table` gives the column that goes to each place, or -1 for a zero."""
+class _Operand:
+    """The images or the filters, whose phased form lies in scratch memory."""
 
-    def __init__(self, name: str, rows: int, table: np.ndarray) -> None:
-        self._name, self._rows, self._table = name, rows, table.astype(np.int32).ravel()
+    def __init__(self, name: str, rows: int, width: int, table: np.ndarray) -> None:
+        self._name, self._size = name, rows * table.size
+        self._packing = Packing(rows, width, table.ravel(), rows)
 
-    def room_for_diff(self, team: Team) -> Buffer:
-        return team.scratch(f"{self._name} diff", self._rows * self._table.size)
+    def pack(self, team: Team, source: Buffer) -> Buffer:
+        packed = team.scratch(self._name, self._size)
+        _gather(team, self._packing, source, packed, add=False)
+        return packed
 
-    def apply(self, team: Team, source: Buffer) -> Buffer:
-        shuffled = team.scratch(self._name, self._rows * self._table.size)
-        self._gather(team, source, self._table, shuffled, add=False)
-        return shuffled
+    def diff(self, team: Team) -> Buffer:
+        return team.scratch(f"{self._name} diff", self._size)
 
-    def undo_diff(self, team: Team, target: Buffer, add: bool) -> None:
-        inverse, taken = np.full(target.size // self._rows, -1, np.int32), np.flatnonzero(self._table >= 0)
-        inverse[self._table[taken]] = taken
-        self._gather(team, self.room_for_diff(team), inverse, target, add)
+    def unpack_diff(self, team: Team, target: Buffer, add: bool) -> None:
+        _gather(team, self._packing.inverse(), self.diff(team), target, add)
 
-    def _gather(self, team: Team, source: Buffer, table: np.ndarray, target: Buffer, add: bool) -> None:
-        operands = source, self._rows, source.size // self._rows, Buffer.of(table), target
-        team.launch(elementwise.gather, Grid((self._rows,), table.size), *operands, add=add)
+
+def _gather(team: Team, packing: Packing, source: Buffer, target: Buffer, add: bool) -> None:
+    operands = source, packing.rows, packing.width, Buffer.of(packing.table), target
+    team.launch(elementwise.gather, Grid((packing.rows,), packing.table.size), *operands, add=add)
 
 
 class PhasedConvolution(CpuLinear):
-    """The channels of `phased` run over the groups, the pixels of a block, and a group's channels."""
-
-    def __init__(
-        self, perform: Perform, shape: ConvolutionShape, phased: ConvolutionShape, tiling: Tiling
-    ) -> None:
+    def __init__(self, perform: Perform, shape: ConvolutionShape, tiling: Tiling) -> None:
         super().__init__(perform)
-        self._shape, self._phased, self._tiling = shape, phased, tiling
+        self._phased, self._tiling = phased_shape(shape), tiling
+        image_size, caffes_order = (
+            math.prod(shape.input_size) * shape.channels,
+            np.moveaxis(phased_filter(shape), -1, 0),
+        )
+        self._images = _Operand("phased images", shape.images, image_size, phased_image(shape))
+        self._filters = _Operand("phased filters", shape.outputs, shape.channels * shape.taps, caffes_order)
 
     def _forward(
         self, team: Team, x: Buffer, weights: Buffer, bias: Buffer | None, y: Buffer, relu: bool
     ) -> None:
-        operands = self._images.apply(team, x), self._filters.apply(team, weights)
+        operands = self._images.pack(team, x), self._filters.pack(team, weights)
         team.barrier()
         self._tiled(team).forward(*operands, bias, y, relu)
 
@@ -87,42 +75,16 @@ class PhasedConvolution(CpuLinear):
     ) -> None:
         phased_dx = phased_dw = None
         if dx is not None:
-            weights, phased_dx = self._filters.apply(team, weights), self._images.room_for_diff(team)
+            weights, phased_dx = self._filters.pack(team, weights), self._images.diff(team)
         if dw is not None:
-            x, phased_dw = self._images.apply(team, x), self._filters.room_for_diff(team)
+            x, phased_dw = self._images.pack(team, x), self._filters.diff(team)
         team.barrier()
         self._tiled(team).backward(x, weights, dy, phased_dx, phased_dw, add=False)
         team.barrier()
         if dx is not None:
-            self._images.undo_diff(team, dx, add=False)
+            self._images.unpack_diff(team, dx, add=False)
         if dw is not None:
-            self._filters.undo_diff(team, dw, add)
+            self._filters.unpack_diff(team, dw, add)
 
     def _tiled(self, team: Team) -> WinogradConvolution:
         return WinogradConvolution(lambda operation: operation(team), self._phased, self._tiling)
-
-    @cached_property
-    def _images(self) -> _Shuffle:
-        shape = self._shape
-        places = _numbered(*shape.input_size, shape.groups, shape.group_channels)
-        table = self._blocks(places, shape.pad, self._phased.input_size).transpose(0, 2, 4, 1, 3, 5)
-        return _Shuffle("phased images", shape.images, table)
-
-    @cached_property
-    def _filters(self) -> _Shuffle:
-        shape = self._shape
-        places = _numbered(shape.group_channels, *shape.window).transpose(1, 2, 0)
-        table = self._blocks(places, (0, 0), self._phased.window).transpose(1, 3, 4, 0, 2)
-        return _Shuffle("phased filters", shape.outputs, table)
-
-    def _blocks(self, places: np.ndarray, pad: tuple[int, ...], counts: tuple[int, ...]) -> np.ndarray:
-        """Pad the first two axes, and cut each in two: the block, and the place within it."""
-        (down, across), (tall, wide), rest = counts, self._shape.stride, places.shape[2:]
-        padded = np.full((down * tall, across * wide, *rest), -1, np.int32)
-        inside = padded[pad[0] :, pad[1] :][: places.shape[0], : places.shape[1]]
-        inside[...] = places[: inside.shape[0], : inside.shape[1]]
-        return padded.reshape(down, tall, across, wide, *rest)
-
-
-def _numbered(*shape: int) -> np.ndarray:
-    return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)

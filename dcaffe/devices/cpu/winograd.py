@@ -114,9 +114,10 @@ class _Pass:
         self.transforms = transforms(tiling.step, shape.window[0])
         self.planes = len(self.transforms.input) ** 2
         self.bottom, self.top = _Side(shape, tiling, is_top=False), _Side(shape, tiling, is_top=True)
-        self._mosaics = shape.images // tiling.images
+        self._shape, self._mosaics = shape, shape.images // tiling.images
         filters, self._run = shape.outputs * shape.group_channels, _FEWEST_TILES
-        if self.planes * filters > _SMALL_FILTERS:
+        self.has_small_filters = self.planes * filters <= _SMALL_FILTERS
+        if not self.has_small_filters:
             self._run = round_up(_REUSE * filters // (shape.channels + shape.outputs), _FEWEST_TILES)
 
     def crews(self, team: Team) -> Iterator[tuple[Team, list[range]]]:
@@ -126,20 +127,32 @@ class _Pass:
         """
         mosaics, each = self._mosaics, self.top.tiles_per_mosaic
         even = mosaics % len(team) == 0 or mosaics >= 4 * len(team)
-        enough = self._run == _FEWEST_TILES or mosaics * each >= self._run * len(team)
+        enough = self.has_small_filters or mosaics * each >= self._run * len(team)
         for crew, start, stop in team.split(mosaics) if even and enough else [(team, 0, mosaics)]:
             tiles = range(start * each, stop * each)
             runs = max(len(tiles) // (self._run * len(crew)), 1)
             size = round_up(-(-len(tiles) // runs), _FEWEST_TILES // 2)
             yield crew, [tiles[first : first + size] for first in range(0, len(tiles), size)]
 
-    def filters(
-        self, team: Team, weights: Buffer, rows: int, columns: int, strides: tuple[int, int]
-    ) -> _Planes:
+    def filters(self, team: Team, weights: Buffer, by_channel: bool = False) -> _Planes:
+        """A plane has a row for each output, or for each channel."""
+        shape = self._shape
+        sizes, strides = (
+            (shape.outputs, shape.group_channels),
+            (shape.group_channels * shape.taps, shape.taps),
+        )
+        rows, columns = sizes[::-1] if by_channel else sizes
         planes = _Planes.scratch(team, "filter planes", self.planes, rows, columns)
-        target = planes.buffer, planes.pitch, planes.plane_size
-        grid = Grid((rows,), columns)
-        team.launch(kernels.filters_to_planes, grid, weights, strides, *target, matrix=self.transforms.filter)
+        operands = (
+            weights,
+            strides[::-1] if by_channel else strides,
+            planes.buffer,
+            planes.pitch,
+            planes.plane_size,
+        )
+        team.launch(
+            kernels.filters_to_planes, Grid((rows,), columns), *operands, matrix=self.transforms.filter
+        )
         team.barrier()
         return planes
 
@@ -156,7 +169,8 @@ class WinogradConvolution(CpuLinear):
     ) -> None:
         shape, plan = self._shape, _Pass(self._shape, self._tiling)
         channels, outputs = shape.group_channels, shape.group_outputs
-        filters = plan.filters(team, weights, channels, shape.outputs, (shape.taps, channels * shape.taps))
+        # Large filters are best read in the order of memory, and turned while the product packs them.
+        filters = plan.filters(team, weights, by_channel=plan.has_small_filters)
         for crew, chunks in plan.crews(team):
             for tiles in chunks:
                 bottom = plan.bottom.to_planes(crew, x, tiles, plan.transforms.input)
@@ -165,7 +179,8 @@ class WinogradConvolution(CpuLinear):
                 for group in range(shape.groups):
                     c, k = group * channels, group * outputs
                     sizes = Sizes(len(tiles), outputs, channels, plan.planes, _LONGEST_FORWARD_SUM)
-                    multiply(crew, bottom.matrix(0, c), filters.matrix(0, k), top.matrix(0, k), sizes)
+                    right = filters.matrix(0, k) if plan.has_small_filters else filters.matrix(k).T
+                    multiply(crew, bottom.matrix(0, c), right, top.matrix(0, k), sizes)
                 crew.barrier()
                 plan.top.from_planes(crew, y, tiles, top, plan.transforms.output, bias, relu)
 
@@ -182,9 +197,7 @@ class WinogradConvolution(CpuLinear):
         shape, plan = self._shape, _Pass(self._shape, backward_tiling(self._shape, len(team)))
         channels, outputs = shape.group_channels, shape.group_outputs
         if dx is not None:
-            filters = plan.filters(
-                team, weights, shape.outputs, channels, (channels * shape.taps, shape.taps)
-            )
+            filters = plan.filters(team, weights)
         gradients = []
         for crew, chunks in plan.crews(team):
             gradients.append(_Planes.scratch(crew, "filter gradient", plan.planes, shape.outputs, channels))

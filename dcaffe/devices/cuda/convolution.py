@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Literal
 from dcaffe.devices.buffer import Buffer
 from dcaffe.devices.cuda.autotune import TunedPlan
 from dcaffe.devices.cuda.cudnn_graphs import Problem
-from dcaffe.devices.cuda.packing import Packing, pack_convolution
+from dcaffe.devices.cuda.packing import pack_convolution
 from dcaffe.devices.linear import ConvolutionShape, Linear
+from dcaffe.devices.packing import Packing
 from dcaffe.errors import CaffeError
 from dcaffe.kernels import Grid, elementwise
 from dcaffe.kernels.pointers import GPU_ACCESS_BYTES

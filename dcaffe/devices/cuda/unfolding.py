@@ -10,8 +10,8 @@ import numpy as np
 
 from dcaffe.devices.buffer import MAX_ELEMENTS, Buffer
 from dcaffe.devices.cuda.cublas import Factor
-from dcaffe.devices.cuda.packing import NOTHING
 from dcaffe.devices.linear import ConvolutionShape, Linear
+from dcaffe.devices.packing import NOTHING
 from dcaffe.errors import CaffeError
 from dcaffe.kernels import Grid, elementwise
 
