@@ -21,11 +21,10 @@ def time_python_steps(arena: Arena) -> None:
 def time_forward_passes(arena: Arena) -> None:
     for name in _NETS:
         for batch in (1, 32):
-            model = arena.write("forward.prototxt", with_inputs(ALL_WORKLOADS[name], batch))
-            torch = script("torch_forward", model)
-            arena.duel(
-                f"net.forward, {name}, batch {batch}", {"dcaffe": script("forward", model), "PyTorch": torch}
-            )
+            net = with_inputs(ALL_WORKLOADS[name], batch)
+            torch = script("torch_forward", arena.write("with_loss.prototxt", net))
+            ours = script("forward", arena.write("deploy.prototxt", _deployed(net)))
+            arena.duel(f"net.forward, {name}, batch {batch}", {"dcaffe": ours, "PyTorch": torch})
         scored = str(write_job(name, arena.folder, batch).with_name(NET_FILE))
         arena.duel(
             f"dcaffe test, {name}, batch {batch}", {"dcaffe": script("score", scored), "PyTorch": torch}
@@ -56,6 +55,14 @@ def time_starts(arena: Arena) -> None:
         arena.duel(f"start and one step, {name}", {"dcaffe": command(train)})
         afresh = command(train, lambda: shutil.rmtree(cold, True), DCAFFE_CACHE=str(cold))
         arena.duel(f"start and one step, {name}, no cached kernels", {"dcaffe": afresh}, rounds=1)
+
+
+def _deployed(net: NetParameter) -> NetParameter:
+    for layer in net.layer:
+        if layer.type == "SoftmaxWithLoss":
+            layer.type = "Softmax"
+            del layer.bottom[1:], layer.loss_weight[:]
+    return net
 
 
 def _face_proposals() -> NetParameter:

@@ -31,7 +31,7 @@ class Packing:
 
 
 def phased_shape(shape: ConvolutionShape) -> ConvolutionShape:
-    """The same convolution, of one group and no dilation, with each block of stride x stride pixels as one."""
+    """A convolution of one group and no dilation, with each block of stride x stride pixels taken as one."""
     window = tuple(-(-taps // stride) for taps, stride in zip(shape.window, shape.stride, strict=True))
     size = tuple(pixels + taps - 1 for pixels, taps in zip(shape.output_size, window, strict=True))
     channels, ones, zeros = shape.channels * math.prod(shape.stride), (1,) * len(size), (0,) * len(size)

@@ -162,6 +162,24 @@ def normalize(
 
 
 @kernel
+def fold_into_filters(
+    grid: Elements, weights: Fixed, statistics: Sequence[Fixed], affine: Sequence[Fixed], folded: Output
+) -> None:
+    """A row is the filter of one of the channels that are normalised."""
+    for at in grid:
+        channel = Site.at([], vector(0), at.row, at.width, lanes=1)
+        folded[at] = weights[at] * _gain(channel, statistics, affine)
+
+
+@kernel
+def fold_into_bias(
+    grid: Elements, bias: Fixed | None, statistics: Sequence[Fixed], affine: Sequence[Fixed], folded: Output
+) -> None:
+    for at in grid:
+        folded[at] = _normalized(at, vector(0.0) if bias is None else bias[at], statistics, affine)
+
+
+@kernel
 def gradient_sums(
     grid: Columns,
     x: Fixed,

@@ -80,18 +80,35 @@ class BatchNorm(DeviceLayer):
     ) -> None:
         param = self.param.batch_norm_param
         x, statistics = _by_channel(bottom[0]).data(), self._pair("statistics")
-        running = [blob.device_data for blob in self.blobs[: 2 if self.has_scale else STATISTICS]]
         if self.uses_batch and self.peers:
-            self._measure_with(self.peers, x, statistics, running)
+            self._measure_with(self.peers, x, statistics, self._running)
         elif self.uses_batch:
             kernel, grid, fraction = normalization.batch_statistics, self._grid, param.moving_average_fraction
             self.device.launch(
-                kernel, grid, x, statistics, running, grid.rows, eps=self.eps, fraction=fraction
+                kernel, grid, x, statistics, self._running, grid.rows, eps=self.eps, fraction=fraction
             )
         else:
-            grid = Grid((1,), self.channels)
-            self.device.launch(normalization.global_statistics, grid, running, statistics, eps=self.eps)
+            self._use_running_statistics()
         self._normalize(x, top[0], scale, shortcut, relu)
+
+    def fold_into(self, parameters: Sequence[Buffer], scale: DeviceLayer | None) -> list[Buffer]:
+        """A convolution's weights and bias, changed so that it does this layer's work too."""
+        weights, bias = parameters[0], parameters[1] if len(parameters) > 1 else None
+        self._use_running_statistics()
+        terms = self._pair("statistics"), self._affine(scale)
+        folded = [self.workspace("weights", weights.size), self.workspace("bias", self.channels)]
+        filters = Grid((self.channels,), weights.size // self.channels)
+        self.device.launch(normalization.fold_into_filters, filters, weights, *terms, folded[0])
+        self.device.launch(normalization.fold_into_bias, Grid((1,), self.channels), bias, *terms, folded[1])
+        return folded
+
+    def _use_running_statistics(self) -> None:
+        arguments = Grid((1,), self.channels), self._running, self._pair("statistics")
+        self.device.launch(normalization.global_statistics, *arguments, eps=self.eps)
+
+    @property
+    def _running(self) -> list[Buffer]:
+        return [blob.device_data for blob in self.blobs[: 2 if self.has_scale else STATISTICS]]
 
     def _measure_with(
         self, peers: Collectives, x: Buffer, statistics: list[Buffer], running: list[Buffer]

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from dcaffe.core.blob import Arrangement, Blob, writing_diff
 from dcaffe.core.layer import Blobs, DeviceLayer
+from dcaffe.devices.buffer import Buffer
 from dcaffe.devices.linear import Linear
 from dcaffe.kernels import Grid, elementwise
 
@@ -30,9 +31,12 @@ class LinearLayer(DeviceLayer):
             self._products = [make(shape) for blob in bottom if blob.count]
             self._shape = shape
 
-    def forward(self, bottom: Blobs, top: Blobs, relu: bool = False) -> None:
-        weights = self.blobs[0].device_data
-        bias = self.blobs[1].device_data if len(self.blobs) > 1 else None
+    def forward(
+        self, bottom: Blobs, top: Blobs, relu: bool = False, stand_ins: Sequence[Buffer] = ()
+    ) -> None:
+        """`stand_ins` take the place of the weights and the bias."""
+        weights, *rest = stand_ins or [blob.device_data for blob in self.blobs]
+        bias = rest[0] if rest else None
         for product, x, y in zip(self._products, bottom, top, strict=False):
             with self.arrange(y).writing("data") as output:
                 product.forward(self.arrange(x).data(), weights, bias, output, relu)

@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 
 from dcaffe.core.blob import Blob
 from dcaffe.layers.batch_norm import BatchNorm
+from dcaffe.layers.convolution import Convolution, Deconvolution
 from dcaffe.layers.eltwise import Sum
 from dcaffe.layers.linear import LinearLayer
 from dcaffe.layers.neurons import ReLU
 from dcaffe.layers.scale import Scale
 from dcaffe.layers.split import Split
 from dcaffe.net.node import Node
-from dcaffe.net.steps import NormalizedBlock, RectifiedLinear, Step
+from dcaffe.net.steps import NormalizedBlock, NormalizedConvolution, RectifiedLinear, Step
 
 
 def fuse(nodes: Sequence[Node], inspectable: bool, cuts: Collection[int]) -> list[Step]:
@@ -23,14 +24,20 @@ def fuse(nodes: Sequence[Node], inspectable: bool, cuts: Collection[int]) -> lis
 
     taken: set[Node] = set()
 
-    def extend(chain: list[Node], suits: Callable[[Node], bool]) -> Node | None:
-        last = chain[-1]
+    def successor(last: Node) -> Node | None:
+        """The reader that may be done in one step with `last`."""
         reader = readers.get(last)
-        if reader is None or reader in taken or reader.index in cuts or not suits(reader):
+        if reader is None or reader.index in cuts:
             return None
         if len(last.top) != 1 or any(last.loss_weights) or reader.layer.param.propagate_down:
             return None
         if inspectable and not (reader.top == reader.bottom == last.top and reader.index == last.index + 1):
+            return None
+        return reader
+
+    def extend(chain: list[Node], suits: Callable[[Node], bool]) -> Node | None:
+        reader = successor(chain[-1])
+        if reader is None or reader in taken or not suits(reader):
             return None
         chain.append(reader)
         return reader
@@ -46,6 +53,8 @@ def fuse(nodes: Sequence[Node], inspectable: bool, cuts: Collection[int]) -> lis
         chain = [node]
         if isinstance(node.layer, LinearLayer) and extend(chain, is_relu_free_to_mask):
             step: Step = RectifiedLinear(chain)
+        elif (reader := successor(node)) and (folded := _folded(node, steps.get(reader))):
+            step, chain = folded, list(folded.nodes)
         elif isinstance(node.layer, BatchNorm):
             scale = None if node.layer.has_scale else extend(chain, _is_channel_scale)
             normalized = chain[-1].top[0]
@@ -64,6 +73,15 @@ def fuse(nodes: Sequence[Node], inspectable: bool, cuts: Collection[int]) -> lis
                 steps.pop(absorbed, None)
         steps[node] = step
     return sorted(steps.values(), key=lambda step: step.nodes[-1].index)
+
+
+def _folded(node: Node, block: Step | None) -> Step | None:
+    if not isinstance(node.layer, Convolution) or isinstance(node.layer, Deconvolution):
+        return None
+    if not isinstance(block, NormalizedBlock) or block.layer.uses_batch or len(block.bottom) > 1:
+        return None
+    is_forward_only = not any(member.needs_backward for member in (node, *block.nodes))
+    return NormalizedConvolution(node, block) if is_forward_only and node.layer.window.axis == 1 else None
 
 
 def _is_plain_relu(node: Node) -> bool:

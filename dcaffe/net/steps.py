@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dcaffe.core.blob import Blob
 from dcaffe.layers.batch_norm import BatchNorm
+from dcaffe.layers.convolution import Convolution
 from dcaffe.layers.linear import LinearLayer
 from dcaffe.net.node import Node
 
@@ -54,7 +55,7 @@ class NormalizedBlock(Step):
 
     def __init__(self, nodes: Sequence[Node], scale: Node | None, shortcut: Blob | None, relu: bool) -> None:
         super().__init__(nodes)
-        self._scale, self._relu = scale.layer if scale else None, relu
+        self.scale, self.relu = scale.layer if scale else None, relu
         if shortcut is not None:
             self.bottom.append(shortcut)
             self.propagate_down.append(True)
@@ -68,13 +69,38 @@ class NormalizedBlock(Step):
             copy.become_alias(self.top[0])
 
     def forward(self) -> None:
-        self.layer.forward(self.bottom[:1], self.top, self._scale, self._shortcut, self._relu)
+        self.layer.forward(self.bottom[:1], self.top, self.scale, self._shortcut, self.relu)
 
     def backward(self) -> None:
         self.layer.backward(
-            self.top, self.propagate_down, self.bottom[:1], self._scale, self._shortcut, self._relu
+            self.top, self.propagate_down, self.bottom[:1], self.scale, self._shortcut, self.relu
         )
 
     @property
     def _shortcut(self) -> Blob | None:
         return self.bottom[1] if len(self.bottom) > 1 else None
+
+
+class NormalizedConvolution(Step):
+    """Convolution and a NormalizedBlock of fixed statistics, with no shortcut and no backward pass."""
+
+    layer: Convolution
+
+    def __init__(self, convolution: Node, block: NormalizedBlock) -> None:
+        super().__init__([convolution, *block.nodes])
+        self._block = block
+
+    def reshape(self) -> None:
+        super().reshape()
+        self._block.bottom, self._block.top = self.top, self.top
+        self._block.reshape()
+
+    def forward(self) -> None:
+        block, parameters = self._block, [blob.device_data for blob in self.layer.blobs]
+        if parameters[0].size < self.top[0].count:  # make the one pass over whichever is smaller
+            self.layer.forward(
+                self.bottom, self.top, block.relu, block.layer.fold_into(parameters, block.scale)
+            )
+        else:
+            super().forward()
+            block.forward()

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+import dcaffe
 from tests.net.random_nets import RandomNet
-from tests.prototxt import all_weights, make_net, make_solver
+from tests.prototxt import all_weights, conv, inputs, layer, make_net, make_solver
 from tests.reference import relative_error
 
 SEEDS = range(40)
@@ -69,3 +70,26 @@ def test_a_fused_solver_reaches_the_plain_weights(device, seed):
             solver.step(1)
         changes.append(all_weights(solver.net) - before)
     assert relative_error(*changes) < 1e-4
+
+
+@pytest.mark.parametrize("window", ["kernel_size: 1 bias_term: false", "kernel_size: 3 pad: 1 group: 2"])
+@pytest.mark.parametrize("side", [1, 9], ids=["weights outweigh the top", "top outweighs the weights"])
+@pytest.mark.parametrize("inspectable", [True, False])
+def test_fixed_statistics_fold_into_a_convolution(device, window, side, inspectable, random):
+    def net_with(tops, **options):
+        text = inputs(x=(2, 6, side, side)) + conv("x", tops[0], 10, window, name="conv")
+        text += layer("BatchNorm", *tops[0:2], name="norm")
+        text += layer("Scale", *tops[1:3], "scale_param { bias_term: true }", name="scale")
+        return make_net(text + layer("ReLU", *tops[2:4], name="relu"), dcaffe.TEST, **options)
+
+    plain, fused = net_with("abcy"), net_with("yyyy" if inspectable else "abcy", inspectable=inspectable)
+    assert len(fused.runner.plan.steps(0, 4)) == 2
+    for _ in range(2):  # new weights take effect
+        for name in plain.params:
+            for ours, theirs in zip(fused.params[name], plain.params[name], strict=True):
+                lowest = 0.5 if name == "norm" else -1
+                ours.data[...] = theirs.data[...] = random.uniform(lowest, 2, ours.shape)
+        x = random.standard_normal(plain.blobs["x"].shape)
+        assert relative_error(fused.forward(x=x)["y"], plain.forward(x=x)["y"]) < 1e-5
+    if inspectable:
+        assert relative_error(fused.forward(end="conv")["y"], plain.blobs["a"].data) < 1e-5

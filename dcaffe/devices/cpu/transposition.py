@@ -61,7 +61,7 @@ def transpose(
 ) -> None:
     """Turn each matrix of a source of (matrices, rows, columns)."""
     (matrices, rows, columns), lanes = shape, team.tape.processor.lanes
-    if rows <= MOST_INTERLEAVED and columns >= lanes and not add:
+    if 0 < rows <= MOST_INTERLEAVED and columns >= lanes and not add:
         grid = Grid((matrices * -(-columns // _STRETCH),), 1)
         team.launch(interleave_rows, grid, source, target, columns, rows=rows, lanes=lanes)
         return
