@@ -41,6 +41,7 @@ DIRECT = [
     shape_of(1, 300, 280, (3, 3), 2),
     shape_of(2, 400, 26, (5, 4), 1, stride=2, pad=1, groups=2),
     shape_of(3, 3, 5, (3, 2, 3, 2, 2), 2),
+    shape_of(2, 128, 10, (6, 7), 3, pad=(2, 0), dilation=2, groups=2),
     shape_of(3, 4, 6, (4, 5, 3, 6), (2, 3, 1, 2), (1, 2, 2, 3), (0, 1, 0, 2), (2, 1, 1, 2), groups=2),
 ]
 DEPTHWISE = [

@@ -8,13 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from dcaffe.devices.buffer import Buffer
+from dcaffe.devices.buffer import MAX_ELEMENTS, Buffer
 from dcaffe.devices.cpu.gemm import Matrix, Sizes, multiply, multiply_deep
 from dcaffe.devices.cpu.linear import CpuLinear, Perform
+from dcaffe.devices.cpu.native import CACHE_LINE_FLOATS
 from dcaffe.devices.cpu.tape import Team, allocate
 from dcaffe.devices.cpu.transposition import transpose
 from dcaffe.devices.linear import ConvolutionShape
 from dcaffe.kernels import Elements, Fixed, Grid, Output, kernel
+
+_COLLIDING_CHANNELS = 128
 
 
 @kernel
@@ -33,7 +36,7 @@ def _steps(count: int, stride: int) -> np.ndarray:
 
 
 class _Images:
-    """A stack of channels-last images inside a border of zeros."""
+    """A stack of channels-last images inside a border of zeros, and with a `gap` after each pixel."""
 
     def __init__(
         self,
@@ -43,12 +46,14 @@ class _Images:
         before: Sequence[int],
         after: Sequence[int],
         dtype: np.dtype,
+        gap: int = 0,
     ) -> None:
         self._count, self._size, self._channels, self._before = count, size, channels, before
         padded = [sum(parts) for parts in zip(size, before, after, strict=True)]
-        self.strides = [channels * math.prod(padded[axis + 1 :]) for axis in range(len(size))]
-        self.starts = _steps(count, channels * math.prod(padded))
-        self._copy = allocate(count * channels * math.prod(padded), dtype) if any([*before, *after]) else None
+        pitch, is_copied = channels + gap, any([gap, *before, *after])
+        self.strides = [pitch * math.prod(padded[axis + 1 :]) for axis in range(len(size))]
+        self.starts = _steps(count, pitch * math.prod(padded))
+        self._copy = allocate(count * pitch * math.prod(padded), dtype) if is_copied else None
 
     def offsets(self, coordinates: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Coordinates count from the corner of the border."""
@@ -60,8 +65,9 @@ class _Images:
     def refresh(self, team: Team, images: Buffer) -> None:
         if self._copy is not None:
             inside = [np.arange(size) + before for size, before in zip(self._size, self._before, strict=True)]
-            lines = _table([self.starts, *self.offsets([*inside[:-1], inside[-1][:1]])])
-            grid = Grid((lines.size,), self._size[-1] * self._channels)
+            run = self._size[-1] if self.strides[-1] == self._channels else 1  # of pixels in one piece
+            lines = _table([self.starts, *self.offsets([*inside[:-1], inside[-1][::run]])])
+            grid = Grid((lines.size,), run * self._channels)
             team.launch(scatter_lines, grid, images, self._copy, lines)
             team.barrier()
 
@@ -76,7 +82,13 @@ class DirectConvolution(CpuLinear):
             max(taps, stride) if outputs == gap == 1 else stride for outputs, taps, stride, gap in axes
         )
         self._shape = shape = replace(shape, stride=tuple(strides))
-        self._x = _Images(shape.images, shape.input_size, shape.channels, shape.pad, shape.pad, dtype)
+        # Forward visits a window's pixels in turn for each channel, so they must not share a cache set.
+        padded_pixels = shape.images * math.prod(
+            n + 2 * p for n, p in zip(shape.input_size, shape.pad, strict=True)
+        )
+        collides = shape.taps > 1 and shape.channels % _COLLIDING_CHANNELS == 0
+        gap = CACHE_LINE_FLOATS * (collides and 2 * padded_pixels * shape.channels <= MAX_ELEMENTS)
+        self._x = _Images(shape.images, shape.input_size, shape.channels, shape.pad, shape.pad, dtype, gap)
         self._pixels = _table(
             [self._x.starts, *self._x.offsets([*map(_steps, shape.output_size, shape.stride)])]
         )
