@@ -67,6 +67,8 @@ MOSAICS = {
     shape_of(6, 32, 16, (5, 9), 5, pad=2, groups=2): Tiling(4, (3, 1)),
     shape_of(4, 16, 16, (4, 5), 3, pad=3): Tiling(5, (2, 2)),
     shape_of(4, 16, 16, (6, 5), 3): Tiling(4, (1, 2)),
+    shape_of(4, 16, 8, (11, 14), 3, pad=(2, 4), dilation=(2, 3)): Tiling(5, (2, 1)),
+    shape_of(2, 16, 8, (9, 5), 3, pad=(1, 6), dilation=(4, 6)): Tiling(6, (1, 2)),
 }
 PHASED = {
     shape_of(2, 3, 24, (24, 30), 11, stride=4): 5,
@@ -212,3 +214,13 @@ def test_transposition(device, shape, add, random):
     target = device.constant(earlier)
     device.transpose(device.constant(source), target, shape, add)
     assert np.array_equal(device.download(target), source.transpose(0, 2, 1).ravel() + add * earlier.ravel())
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tiles_cover_any_padding_and_dilation(seed, monkeypatch):
+    monkeypatch.setattr(convolution, "direct_cost", lambda shape: math.inf)
+    random = np.random.default_rng(seed)
+    pad, dilation = random.integers(8, size=2), random.integers(1, 6, size=2)
+    size = np.maximum(2 * dilation + 1 - 2 * pad, 1) + random.integers(12, size=2)
+    size, pad, dilation = (tuple(values.tolist()) for values in (size, pad, dilation))
+    check_convolution(CpuDevice(1), shape_of(6, 16, 8, size, 3, pad=pad, dilation=dilation), random)

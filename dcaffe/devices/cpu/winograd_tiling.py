@@ -24,10 +24,20 @@ _LONGEST_MOSAIC = 8
 _TILE_COST, _FILTER_COST = 24, 40
 
 
+class _Axis(NamedTuple):
+    """Along a mosaic lie `images` times `gap` parts, `period` apart. Their outputs end at `extent`."""
+
+    images: int
+    gap: int
+    period: int
+    extent: int
+
+
 class Tiling(NamedTuple):
     """Tiles of `step` by `step` outputs, laid over mosaics of (down, across) images.
 
-    Neighbours in a mosaic share their padding, and the tiles that would have hung over their edges.
+    Neighbours in a mosaic share their padding, and the tiles that would have hung over their edges. A dilated
+    window keeps to one of several interleaved images, and those too are laid side by side.
     """
 
     step: int
@@ -39,8 +49,7 @@ class Tiling(NamedTuple):
 
     def tiles(self, shape: ConvolutionShape) -> list[int]:
         """Down and across one mosaic."""
-        axes = zip(self.mosaic, _periods(shape), shape.output_size, strict=True)
-        return [-(-((count - 1) * period + size) // self.step) for count, period, size in axes]
+        return [-(-axis.extent // self.step) for axis in self._axes(shape)]
 
     def offsets(self, shape: ConvolutionShape, of_top: bool) -> list[Buffer]:
         """A pixel lies at the sum of its line's offset and its column's. In padding, either is `OUTSIDE`."""
@@ -48,9 +57,18 @@ class Tiling(NamedTuple):
         if of_top:
             (height, width), channels, pad = shape.output_size, shape.outputs, (0, 0)
         image = height * width * channels
-        lengths = (count * self.step + shape.window[0] for count in self.tiles(shape))
         strides = (self.mosaic[1] * image, width * channels), (image, channels)
-        return list(map(_offsets, lengths, _periods(shape), self.mosaic, (height, width), pad, strides))
+        return list(map(_offsets, self._axes(shape), (height, width), pad, strides))
+
+    def _axes(self, shape: ConvolutionShape) -> list[_Axis]:
+        axes, taps = [], shape.window[0]
+        for images, gap, pad, inputs, outputs in zip(
+            self.mosaic, shape.dilation, shape.pad, shape.input_size, shape.output_size, strict=True
+        ):
+            results = -(-outputs // gap)
+            period = max(-(-(inputs + pad) // gap), results + max(taps - 1 - pad // gap, 0))
+            axes.append(_Axis(images, gap, period, (images * gap - 1) * period + results))
+        return axes
 
     def cost(self, shape: ConvolutionShape) -> float:
         """In multiply-adds, as `direct_cost`."""
@@ -67,7 +85,7 @@ def direct_cost(shape: ConvolutionShape) -> float:
 def forward_tiling(shape: ConvolutionShape) -> Tiling | None:
     """None where Winograd does not apply. It makes no mosaic, so no image's result depends on another's."""
     taps, *others = shape.window or [0]
-    if others != [taps] or taps not in _WINDOWS or not shape.stride == shape.dilation == (1, 1):
+    if others != [taps] or taps not in _WINDOWS or shape.stride != (1, 1):
         return None
     filter_planes = _SIDES[-1] ** 2 * shape.outputs * shape.group_channels
     if shape.group_channels < _FEWEST_CHANNELS or max(_image_size(shape), filter_planes) >= LARGEST_MOSAIC:
@@ -93,14 +111,9 @@ def _image_size(shape: ConvolutionShape) -> int:
     return max(math.prod(shape.input_size) * shape.channels, math.prod(shape.output_size) * shape.outputs)
 
 
-def _periods(shape: ConvolutionShape) -> list[int]:
-    axes = zip(shape.input_size, shape.pad, shape.output_size, strict=True)
-    return [max(inputs + pad, outputs) for inputs, pad, outputs in axes]
-
-
 @functools.lru_cache(maxsize=256)
-def _offsets(length: int, period: int, images: int, size: int, pad: int, strides: tuple[int, int]) -> Buffer:
-    table = np.full(max(length, images * period), OUTSIDE, np.int32)
-    pixels = table[: images * period].reshape(images, period)[:, pad : pad + size]
-    pixels[...] = np.add.outer(np.arange(images) * strides[0], np.arange(size) * strides[1])
-    return Buffer.of(table)
+def _offsets(axis: _Axis, size: int, pad: int, strides: tuple[int, int]) -> Buffer:
+    pixels = np.add.outer(np.arange(axis.gap), np.arange(axis.period) * axis.gap - pad).ravel()
+    offsets = np.add.outer(np.arange(axis.images) * strides[0], pixels * strides[1])
+    table = np.where((pixels >= 0) & (pixels < size), offsets, OUTSIDE)
+    return Buffer.of(np.append(table, [OUTSIDE] * _SIDES[-1]).astype(np.int32))  # the last tile overhangs
