@@ -188,6 +188,9 @@ class Arrangement:
         """The data as the forward pass read or wrote it, without arranging it again."""
         return self._buffer("data")
 
+    def last_diff(self) -> Buffer:
+        return self._buffer("diff")
+
     @contextmanager
     def writing(self, which: str) -> Iterator[Buffer]:
         """A buffer to fill with the "data" or the "diff"."""

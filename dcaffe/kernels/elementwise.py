@@ -100,6 +100,21 @@ def bias_backward(grid: Columns, dy: Output, y: Fixed | None, bias_diff: Output,
 
 
 @kernel
+def band_backward(
+    grid: Columns, whole_dy: Fixed, whole_y: Fixed, pitch: Pitch, dy: Output, bias_diff: Output, *, add: bool
+) -> None:
+    """`bias_backward`, for a ReLU's output that has become a band of wider rows."""
+
+    def terms(at: Site) -> list[Vector]:
+        place = at.in_row(at.row, pitch)
+        dy[at] = gradient = where(whole_y[place] > 0, whole_dy[place], 0.0)
+        return [gradient]
+
+    for at, (total,) in grid.sums(terms):
+        bias_diff.put(at, total, add)
+
+
+@kernel
 def rectify_backward(grid: Elements, dy: Output, y: Fixed) -> None:
     for at in grid:
         dy[at] = where(y[at] > 0, dy[at], 0.0)

@@ -51,7 +51,7 @@ class Concat(_Banded):
     bottom_counts = range(1, MANY)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        axis = _axis(bottom[0], self.param.concat_param, "concat_dim")
+        self.axis = axis = _axis(bottom[0], self.param.concat_param, "concat_dim")
         before, after = bottom[0].shape[:axis], bottom[0].shape[axis + 1 :]
         others = {(len(blob.shape), blob.shape[:axis], blob.shape[axis + 1 :]) for blob in bottom}
         shapes = ", ".join(describe_shape(blob.shape) for blob in bottom)

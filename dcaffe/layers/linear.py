@@ -42,16 +42,24 @@ class LinearLayer(DeviceLayer):
                 product.forward(self.arrange(x).data(), weights, bias, output, relu)
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs, relu: bool = False) -> None:
+        for blob in top[: len(self._products)]:
+            self.bias_backward(blob, relu)
+        self.product_backward(top, propagate_down, bottom)
+
+    def bias_backward(self, top: Blob, relu: bool) -> None:
+        """Take the diff back through any ReLU, and sum it for the bias."""
+        dy = self.arrange(top).diff()
+        rectified = self.arrange(top).last_data() if relu else None
+        grid = Grid((top.count // self.outputs,), self.outputs)
+        bias_diff, add = self.gradient_target(1)
+        if bias_diff is not None:
+            self.device.launch(elementwise.bias_backward, grid, dy, rectified, bias_diff, add=add)
+        elif rectified is not None:
+            self.device.launch(elementwise.rectify_backward, grid, dy, rectified)
+
+    def product_backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         for product, x, y, wanted in zip(self._products, bottom, top, propagate_down, strict=False):
-            dy = self.arrange(y).diff()
-            rectified = self.arrange(y).last_data() if relu else None
-            grid = Grid((y.count // self.outputs,), self.outputs)
-            bias_diff, add = self.gradient_target(1)
-            if bias_diff is not None:
-                self.device.launch(elementwise.bias_backward, grid, dy, rectified, bias_diff, add=add)
-            elif rectified is not None:
-                self.device.launch(elementwise.rectify_backward, grid, dy, rectified)
-            inputs, weights = self.arrange(x), self.blobs[0].device_data
+            inputs, weights, dy = self.arrange(x), self.blobs[0].device_data, self.arrange(y).last_diff()
             weights_diff, add = self.gradient_target(0)
             with writing_diff(inputs, wanted) as dx:
                 product.backward(inputs.last_data(), weights, dy, dx, weights_diff, add)

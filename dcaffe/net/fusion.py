@@ -1,17 +1,27 @@
 """Finding the runs of layers that can be done as one step."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from dcaffe.core.blob import Blob
 from dcaffe.layers.batch_norm import BatchNorm
+from dcaffe.layers.concat import Concat
 from dcaffe.layers.convolution import Convolution, Deconvolution
 from dcaffe.layers.eltwise import Sum
 from dcaffe.layers.linear import LinearLayer
 from dcaffe.layers.neurons import ReLU
+from dcaffe.layers.pooling import Pooling
 from dcaffe.layers.scale import Scale
 from dcaffe.layers.split import Split
 from dcaffe.net.node import Node
-from dcaffe.net.steps import NormalizedBlock, NormalizedConvolution, RectifiedLinear, Step
+from dcaffe.net.steps import (
+    ConcatOfRectified,
+    NormalizedBlock,
+    NormalizedConvolution,
+    PoolingOfRectified,
+    RectifiedLinear,
+    Step,
+)
+from dcaffe.proto.caffe_pb2 import PoolingParameter
 
 
 def fuse(nodes: Sequence[Node], inspectable: bool, cuts: Collection[int]) -> list[Step]:
@@ -72,7 +82,42 @@ def fuse(nodes: Sequence[Node], inspectable: bool, cuts: Collection[int]) -> lis
             for absorbed in chain[1:]:
                 steps.pop(absorbed, None)
         steps[node] = step
-    return sorted(steps.values(), key=lambda step: step.nodes[-1].index)
+    ordered = sorted(steps.values(), key=lambda step: step.nodes[-1].index)
+    return ordered if inspectable else list(_with_relus_handed_over(ordered, readers.keys()))
+
+
+def _with_relus_handed_over(steps: Sequence[Step], read: Collection[Node]) -> Iterator[Step]:
+    """Max pooling and Concat can do the backward pass of a ReLU before them at almost no cost."""
+    writers: dict[Blob, Step] = {}
+    for step in steps:
+        node, layer = step.nodes[0], step.layer
+        sources = {
+            position: writer
+            for position, blob in enumerate(step.bottom)
+            if isinstance(writer := writers[blob], RectifiedLinear)
+            and step.needs_backward
+            and step.propagate_down[position]
+            and _learns_bias_by_channel(writer)
+        }
+        writers.update(dict.fromkeys(step.top, step))
+        if not sources or len(step.top) > 1 or step.top[0] in step.bottom:
+            yield step
+        elif isinstance(layer, Concat) and layer.axis == 1:
+            yield ConcatOfRectified(node, sources)
+        elif _is_max_pooling(node) and node in read and not any(step.loss_weights):  # its diff is expendable
+            yield PoolingOfRectified(node, sources[0])
+        else:
+            yield step
+
+
+def _learns_bias_by_channel(step: RectifiedLinear) -> bool:
+    layer = step.layer
+    is_by_channel = isinstance(layer, Convolution) and layer.window.axis == 1 and step.top[0].is_channels_last
+    return is_by_channel and step.needs_backward and any(layer.param_propagate_down[1:])
+
+
+def _is_max_pooling(node: Node) -> bool:
+    return type(node.layer) is Pooling and node.layer.param.pooling_param.pool == PoolingParameter.MAX
 
 
 def _folded(node: Node, block: Step | None) -> Step | None:

@@ -1,9 +1,11 @@
 """The units of a net's execution plan: single layers, and runs of layers that are done as one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dcaffe.core.blob import Blob
+from dcaffe.kernels import Grid, elementwise
 from dcaffe.layers.batch_norm import BatchNorm
+from dcaffe.layers.concat import Concat
 from dcaffe.layers.convolution import Convolution
 from dcaffe.layers.linear import LinearLayer
 from dcaffe.net.node import Node
@@ -45,7 +47,51 @@ class RectifiedLinear(Step):
         self.layer.forward(self.bottom, self.top, relu=True)
 
     def backward(self) -> None:
-        self.layer.backward(self.top, self.propagate_down, self.bottom, relu=True)
+        if self.reads_top:
+            self.layer.bias_backward(self.top[0], relu=True)
+        self.layer.product_backward(self.top, self.propagate_down, self.bottom)
+
+    def hand_over_relu(self) -> LinearLayer:
+        """The reader of the top will mask its diff and sum that for the bias, so the top need not be kept."""
+        self.reads_top = False
+        return self.layer
+
+
+class PoolingOfRectified(Step):
+    """A maximum is positive just where its ReLU let it through, so the smaller, pooled diff can be masked."""
+
+    def __init__(self, node: Node, source: RectifiedLinear) -> None:
+        super().__init__([node])
+        self._source, self.reads_top = source.hand_over_relu(), True
+
+    def backward(self) -> None:
+        self._source.bias_backward(self.top[0], relu=True)
+        super().backward()
+
+
+class ConcatOfRectified(Step):
+    """Masks the diffs of some bottoms, given by their positions, while it copies them."""
+
+    layer: Concat
+
+    def __init__(self, node: Node, sources: Mapping[int, RectifiedLinear]) -> None:
+        super().__init__([node])
+        self._sources = {position: source.hand_over_relu() for position, source in sources.items()}
+        self.reads_top = True
+
+    def backward(self) -> None:
+        whole, start = self.top[0], 0
+        others = [wanted and at not in self._sources for at, wanted in enumerate(self.propagate_down)]
+        self.layer.backward(self.top, others, self.bottom)
+        for position, part in enumerate(self.bottom):
+            if position in self._sources:
+                bias_diff, add = self._sources[position].gradient_target(1)
+                grid = Grid((part.count // part.shape[1],), part.shape[1])
+                band = whole.device_diff[start:], whole.device_data[start:], whole.shape[1]
+                self.layer.device.launch(
+                    elementwise.band_backward, grid, *band, part.device_diff, bias_diff, add=add
+                )
+            start += part.shape[1]
 
 
 class NormalizedBlock(Step):

@@ -5,7 +5,7 @@ import pytest
 
 import dcaffe
 from tests.net.random_nets import RandomNet
-from tests.prototxt import all_weights, conv, inputs, layer, make_net, make_solver
+from tests.prototxt import all_weights, conv, dense, inputs, layer, make_net, make_solver
 from tests.reference import relative_error
 
 SEEDS = range(40)
@@ -93,3 +93,24 @@ def test_fixed_statistics_fold_into_a_convolution(device, window, side, inspecta
         assert relative_error(fused.forward(x=x)["y"], plain.forward(x=x)["y"]) < 1e-5
     if inspectable:
         assert relative_error(fused.forward(end="conv")["y"], plain.blobs["a"].data) < 1e-5
+
+
+@pytest.mark.parametrize("ending", ["Dropout", "ReLU", "loss"])
+def test_pooling_and_concat_take_over_the_relus_before_them(device, ending, random):
+    def rectified(bottom, top, outputs, settings=""):
+        return conv(bottom, top, outputs, settings=settings) + layer("ReLU", top, top, name=f"{top} relu")
+
+    text = inputs(x=(2, 3, 9, 8), label=[2]) + rectified("x", "a", 5)
+    text += layer("Pooling", "a", "p", "pooling_param { kernel_size: 3 stride: 2 pad: 1 }")
+    text += rectified("p", "b", 11) + rectified("p", "c", 4, "param {} param { lr_mult: 0 }")
+    text += rectified("p", "d", 8) + layer("Concat", "b p c d", "y", "loss_weight: 0.5" * (ending == "loss"))
+    if ending != "loss":
+        text += layer(ending, "y", "y", name="in place") + dense("y", "scores", 3)
+        text += layer("SoftmaxWithLoss", "scores label", "loss")
+    x, plain, fused = random.standard_normal((2, 3, 9, 8)), make_net(text), make_net(text, inspectable=False)
+    kinds = {type(step).__name__ for step in fused.runner.plan.steps(0, len(fused.layers) - 1)}
+    assert kinds >= {"PoolingOfRectified", "ConcatOfRectified"}
+    for net in (plain, fused) * 2:
+        net.forward(x=x, label=[0, 2])
+        net.backward()
+    assert relative_error(all_weights(fused, "diff"), all_weights(plain, "diff")) < 1e-5
