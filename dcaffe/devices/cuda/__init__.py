@@ -1,1 +1,1 @@
-"""The CUDA device: PTX kernels, cuDNN and cuBLAS, replayed as graphs. Only `schedule` works without CuPy."""
+"""The CUDA device: PTX kernels, cuDNN and cuBLAS, replayed as graphs."""

@@ -18,13 +18,13 @@ from dcaffe.devices.cuda import cublas
 from dcaffe.devices.cuda.autotune import Autotuner, TunedPlan
 from dcaffe.devices.cuda.convolution import Convolution
 from dcaffe.devices.cuda.cudnn_graphs import MAX_SPATIAL_AXES, Problem
+from dcaffe.devices.cuda.geometry import Card, choose_geometry, choose_lanes
 from dcaffe.devices.cuda.graphs import GraphSegment
 from dcaffe.devices.cuda.groups import GroupByGroup, has_few_wide_groups
 from dcaffe.devices.cuda.inlet import CudaInlet
 from dcaffe.devices.cuda.inner_product import InnerProduct
 from dcaffe.devices.cuda.launcher import Launcher, blocks_per_processor, prepare_launch
 from dcaffe.devices.cuda.ordering import Operation
-from dcaffe.devices.cuda.schedule import Card, choose_geometry, choose_lanes
 from dcaffe.devices.cuda.unfolding import UnfoldedConvolution
 from dcaffe.devices.linear import ConvolutionShape, Linear, ProductShape
 from dcaffe.errors import CaffeError, OutOfMemoryError

@@ -7,7 +7,8 @@ import numpy as np
 from cupy.cuda import driver
 
 from dcaffe.devices.binding import Binding
-from dcaffe.devices.cuda.schedule import Geometry, kernel_source
+from dcaffe.devices.cuda.geometry import Geometry
+from dcaffe.devices.cuda.schedule import kernel_source
 from dcaffe.kernels import Kernel
 from dcaffe.kernels.compiler import compile_module, gpu_target, name_module
 

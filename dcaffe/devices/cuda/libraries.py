@@ -25,12 +25,7 @@ def cublas_library() -> ctypes.CDLL:
 
 @functools.cache
 def cudnn_frontend() -> ModuleType:
-    for name in (
-        "cudart",
-        "nvrtc",
-        "cublas",
-        "cudnn",
-    ):  # the frontend and cuDNN open them by their bare names
+    for name in ("cudart", "nvrtc", "cublas", "cudnn"):  # the frontend and cuDNN open them by bare names
         _load(name)
     import cudnn
 

@@ -34,9 +34,8 @@ def dependencies(operations: Sequence[Operation]) -> list[set[int]]:
                 earlier.update(
                     by for low, high, wrote, by in history if low < end and start < high and (wrote or writes)
                 )
-                if (
-                    writes
-                ):  # whoever comes later now waits for this operation, and so for those that it covers
+                # Whoever comes later now waits for this operation, and so for those that it covers.
+                if writes:
                     history[:] = [access for access in history if access[0] < start or access[1] > end]
                 history.append((start, end, writes, number))
         result.append(earlier - {number})

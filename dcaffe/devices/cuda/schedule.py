@@ -3,16 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from dcaffe.devices.binding import Binding
-from dcaffe.devices.buffer import BFLOAT16, FLOAT64, INT32
+from dcaffe.devices.buffer import FLOAT64, INT32
+from dcaffe.devices.cuda.geometry import BLOCK, SUM_BLOCK, WARP
 from dcaffe.kernels import (
     Columns,
     Elements,
-    Grid,
     Kernel,
     Pointer,
     Row,
@@ -29,52 +28,6 @@ from dcaffe.kernels.pointers import GPU_ACCESS_BYTES, float_type
 from dcaffe.kernels.tracing import assign, current_trace, declare, emit, new_name, tracing
 
 _GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
-_WARP = 32
-_BLOCK = 256
-_SUM_BLOCK = 512
-_SUM_BLOCK_WIDTH = 16  # vectors side by side; the rest of the block takes more rows
-_THREADS_PER_PROCESSOR = 2048
-_WAVES = 4  # of blocks over the card, before threads take several rows each
-
-
-class Geometry(NamedTuple):
-    blocks: tuple[int, int]
-    threads: tuple[int, int]
-
-
-class Card(NamedTuple):
-    processors: int
-    blocks_per_processor: Callable[[int], int]  # of the kernel at hand, given a block's threads
-
-
-def choose_lanes(grid: Grid, binding: Binding, floats: np.dtype) -> int:
-    """The widest vectors, up to one 128-bit access, that every row and every pointer is aligned for."""
-    buffers = (*binding.reads, *binding.writes)
-    lanes = GPU_ACCESS_BYTES // (BFLOAT16 if any(b.dtype == BFLOAT16 for b in buffers) else floats).itemsize
-    while (
-        grid.channels % lanes
-        or binding.pitch % lanes
-        or any(buffer.address % min(lanes * buffer.dtype.itemsize, GPU_ACCESS_BYTES) for buffer in buffers)
-    ):
-        lanes //= 2
-    return lanes
-
-
-def choose_geometry(schedule: type, grid: Grid, lanes: int, card: Card) -> Geometry:
-    vectors, resident = grid.channels // lanes, card.processors * _THREADS_PER_PROCESSOR
-    if schedule is Rows:
-        return Geometry((-(-grid.rows * _WARP // _BLOCK), 1), (_BLOCK, 1))
-    if schedule is Elements:
-        rows_at_once = min(grid.rows, max(_WAVES * resident // vectors, 1))
-        rows_at_once = -(-grid.rows // -(-grid.rows // rows_at_once))  # the same share for all
-        return Geometry((-(-rows_at_once * vectors // _BLOCK), 1), (_BLOCK, 1))
-    across = -(-vectors // _SUM_BLOCK_WIDTH)
-    width = -(-vectors // across)
-    height = min(1 << (_SUM_BLOCK // width).bit_length() - 1, 1 << (grid.rows - 1).bit_length())
-    # One wave that fills the card, as long as each thread has enough rows to be worth the merging.
-    blocks = card.processors * card.blocks_per_processor(width * height)
-    down = max(min(blocks // across, grid.rows // (4 * height)), 1)
-    return Geometry((across, down), (width, height))
 
 
 def kernel_source(
@@ -92,7 +45,7 @@ def kernel_source(
         schedule = _SCHEDULES[kernel.schedule](rank, lanes, receive)
         kernel.body(schedule, *binding.parameters(receive, _GLOBAL), **constants)
     # A block of this size would not launch if its threads took all the registers that they may.
-    limit = f' "nvvm.maxntid"="{_SUM_BLOCK}"' if kernel.schedule is Columns else ""
+    limit = f' "nvvm.maxntid"="{SUM_BLOCK}"' if kernel.schedule is Columns else ""
     return trace.module(f"define ptx_kernel void @kernel({', '.join(parameters)}) nounwind{limit}")
 
 
@@ -115,7 +68,7 @@ def _swap_in_warp(value: Scalar, distance: int) -> Scalar:
     """The float of the thread whose lane differs in this bit. A double travels as two halves."""
 
     def swap(word: Scalar, suffix: str) -> Scalar:
-        everyone, highest_lane = vector(-1), vector(_WARP - 1)
+        everyone, highest_lane = vector(-1), vector(WARP - 1)
         function = f"llvm.nvvm.shfl.sync.bfly.{suffix}"
         return call(function, word.element, everyone, word, vector(distance), highest_lane)
 
@@ -139,12 +92,12 @@ class _Schedule:
 
 class _Elements(_Schedule, Elements):
     def __iter__(self) -> Iterator[Site]:
-        thread, vectors = _special("ctaid.x") * _BLOCK + _special("tid.x"), self.width // self.lanes
+        thread, vectors = _special("ctaid.x") * BLOCK + _special("tid.x"), self.width // self.lanes
         if not self._sizes:
             with when(thread < vectors):
                 yield self.site(vector(0), thread * self.lanes)
             return
-        rows_at_once = _special("nctaid.x") * _BLOCK // vectors
+        rows_at_once = _special("nctaid.x") * BLOCK // vectors
         with when(thread // vectors < rows_at_once):
             for row in loop(thread // vectors, self.rows, rows_at_once):
                 yield self.site(row, thread % vectors * self.lanes)
@@ -172,7 +125,7 @@ class _Columns(_Schedule, Columns):
                 del totals[len(values) :]
                 for total, value in zip(totals, values, strict=True):
                     total.value += value
-        exchange = _shared_array(len(totals) * _SUM_BLOCK * self.lanes, FLOAT)
+        exchange = _shared_array(len(totals) * SUM_BLOCK * self.lanes, FLOAT)
         self._add_over_block(totals, exchange)
 
         is_last = Variable(True)
@@ -196,7 +149,7 @@ class _Columns(_Schedule, Columns):
         """Halve the block's rows until its first has the sums."""
 
         def slot(index: int, y: Scalar) -> Span:
-            return Span((y * _special("ntid.x") + self._x + index * _SUM_BLOCK) * self.lanes, self.lanes)
+            return Span((y * _special("ntid.x") + self._x + index * SUM_BLOCK) * self.lanes, self.lanes)
 
         half = Variable(self._height >> 1)
         with repeat_while(lambda: half.value > 0):
@@ -233,7 +186,7 @@ class _WarpRow(Row):
 
     def __iter__(self) -> Iterator[Site]:
         lanes = self.schedule.lanes
-        for channel in loop(self.lane * lanes, self.schedule.width, _WARP * lanes):
+        for channel in loop(self.lane * lanes, self.schedule.width, WARP * lanes):
             yield self.schedule.site(self.index, channel)
 
     def reduce(
@@ -253,9 +206,9 @@ class _WarpRow(Row):
 
 class _Rows(_Schedule, Rows):
     def __iter__(self) -> Iterator[Row]:
-        row = _special("ctaid.x") * (_BLOCK // _WARP) + _special("tid.x") // _WARP
+        row = _special("ctaid.x") * (BLOCK // WARP) + _special("tid.x") // WARP
         with when(row < self.rows):
-            yield _WarpRow(self, row, _special("tid.x") % _WARP)
+            yield _WarpRow(self, row, _special("tid.x") % WARP)
 
 
 _SCHEDULES: dict[type, type[_Schedule]] = {Elements: _Elements, Columns: _Columns, Rows: _Rows}
