@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dcaffe.core.layer import Blobs, DeviceLayer, register_layer, require
-from dcaffe.devices.linear import ConvolutionShape
+from dcaffe.devices.taps import tap_sources, tap_targets
 from dcaffe.kernels import Grid, elementwise
 from dcaffe.layers.windows import Window
 
@@ -27,10 +27,9 @@ class Im2col(DeviceLayer):
         shape = self.window.over(full, outputs=1, groups=1)
         top[0].reshape(*full[:axis], shape.channels * shape.taps, *shape.output_size, dtype=bottom[0].dtype)
         self._rows, self._pixels = shape.images * shape.channels, math.prod(shape.input_size)
-        sources = _sources(shape)
-        targets = np.full((shape.taps, self._pixels + 1), -1, np.int32)  # the last column takes the padding
-        np.put_along_axis(targets, sources, np.arange(sources.size).reshape(sources.shape), axis=1)
-        self._sources, self._targets = self.device.constant(sources), self.device.constant(targets[:, :-1])
+        sources = tap_sources(shape)
+        targets = tap_targets(shape, sources, np.arange(sources.size).reshape(sources.shape))
+        self._sources, self._targets = self.device.constant(sources), self.device.constant(targets)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         x, grid = bottom[0].arranged().data(), Grid((self._rows,), self._sources.size)
@@ -47,15 +46,3 @@ class Im2col(DeviceLayer):
             for start in range(0, self._targets.size, self._pixels):  # tap by tap
                 arguments = dy, self._rows, self._sources.size, self._targets[start:], dx
                 self.device.launch(elementwise.gather, grid, *arguments, add=start > 0)
-
-
-def _sources(shape: ConvolutionShape) -> np.ndarray:
-    """For each tap and output pixel, the input pixel, or -1 in the padding."""
-    pixels = np.arange(math.prod(shape.input_size), dtype=np.int32).reshape(shape.input_size)
-    padded = np.pad(pixels, [(pad, pad) for pad in shape.pad], constant_values=-1)
-
-    def seen_by(tap: tuple[int, ...]) -> np.ndarray:
-        axes = zip(tap, shape.dilation, shape.stride, shape.output_size, strict=True)
-        return padded[tuple(slice(at * gap, at * gap + step * size, step) for at, gap, step, size in axes)]
-
-    return np.stack([seen_by(tap).ravel() for tap in np.ndindex(shape.window)])

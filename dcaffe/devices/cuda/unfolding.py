@@ -12,6 +12,7 @@ from dcaffe.devices.buffer import MAX_ELEMENTS, Buffer
 from dcaffe.devices.cuda.cublas import Factor
 from dcaffe.devices.linear import ConvolutionShape, Linear
 from dcaffe.devices.packing import NOTHING
+from dcaffe.devices.taps import tap_sources, tap_targets
 from dcaffe.errors import CaffeError
 from dcaffe.kernels import Grid, elementwise
 
@@ -23,19 +24,8 @@ _ELEMENTS_AT_ONCE = 2**24  # or one image's rows, if those are more
 
 def _window_pixels(shape: ConvolutionShape, transposed: bool) -> np.ndarray:
     """For each output pixel and tap, its input pixel. Transposed: for each input pixel, its output pixel."""
-    table = np.zeros((1, 1), np.int64)
-    axes = shape.input_size, shape.output_size, shape.window, shape.stride, shape.pad, shape.dilation
-    for inputs, outputs, taps, stride, pad, gap in zip(*axes, strict=True):
-        reach = np.arange(taps) * gap - pad
-        if transposed:
-            pixels, remainders = np.divmod(np.arange(inputs)[:, None] - reach, stride)
-            pixels, size = np.where(remainders, NOTHING, pixels), outputs
-        else:
-            pixels, size = np.arange(outputs)[:, None] * stride + reach, inputs
-        earlier, pixels = table[:, None, :, None], pixels[:, None, :]
-        exists = (earlier != NOTHING) & (pixels >= 0) & (pixels < size)
-        table = np.where(exists, earlier * size + pixels, NOTHING).reshape(len(table) * len(pixels), -1)
-    return table
+    sources = tap_sources(shape)
+    return (tap_targets(shape, sources, np.arange(sources.shape[1])) if transposed else sources).T
 
 
 class _Windows:
