@@ -135,10 +135,10 @@ class NormalizedConvolution(Step):
     def __init__(self, convolution: Node, block: NormalizedBlock) -> None:
         super().__init__([convolution, *block.nodes])
         self._block = block
+        block.bottom = block.top = self.top  # one list, so that the block sees what the plan swaps in
 
     def reshape(self) -> None:
         super().reshape()
-        self._block.bottom, self._block.top = self.top, self.top
         self._block.reshape()
 
     def forward(self) -> None:

@@ -95,6 +95,15 @@ def test_fixed_statistics_fold_into_a_convolution(device, window, side, inspecta
         assert relative_error(fused.forward(end="conv")["y"], plain.blobs["a"].data) < 1e-5
 
 
+def test_a_partial_pass_elsewhere_leaves_a_folded_convolution_alone(device, random):
+    text = inputs(x=(1, 6, 1, 1)) + conv("x", "y", 10) + layer("BatchNorm", "y", "y", name="norm")
+    text += layer("LRN", "y", "y", name="hides y") + conv("y", "z", 3) + layer("ReLU", "z", "z", name="relu")
+    net, x = make_net(text, dcaffe.TEST), random.standard_normal((1, 6, 1, 1))
+    expected = net.forward(x=x, blobs=["y"])["y"].copy()
+    net.forward(end="z")
+    assert np.array_equal(net.forward(x=x, blobs=["y"])["y"], expected)
+
+
 @pytest.mark.parametrize("ending", ["Dropout", "ReLU", "loss"])
 def test_pooling_and_concat_take_over_the_relus_before_them(device, ending, random):
     def rectified(bottom, top, outputs, settings=""):
