@@ -222,3 +222,12 @@ def writing_diff(arrangement: Arrangement, wanted: bool) -> Iterator[Buffer | No
             yield buffer
     else:
         yield None
+
+
+def mirrored_storages(blobs: Sequence[Blob]) -> list[Storage]:
+    return [
+        storage
+        for blob in blobs
+        for storage in (blob.data_storage, blob.diff_storage)
+        if storage.mirror is not None
+    ]

@@ -20,3 +20,7 @@ class NetDefinition:
         """Return "file:41" to start a message about that layer, or "file" if its line is unknown."""
         line = self.line(layer_index)
         return f"{self.path}:{line}" if line else self.path
+
+    def place(self, layer_index: int) -> str:
+        """Like `where`, with the layer's name."""
+        return f'{self.where(layer_index)}: layer "{self.param.layer[layer_index].name}"'

@@ -5,7 +5,6 @@ They are cut out of the prototxt before it is parsed, and reach the layer as tex
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +15,7 @@ from google.protobuf import text_encoding, text_format
 from dcaffe.errors import CaffeError
 from dcaffe.formats import limits
 from dcaffe.formats.forks import DETECTION_TYPES, words
-from dcaffe.formats.scan import blocks
+from dcaffe.formats.scan import blanked, blocks
 from dcaffe.proto.caffe_pb2 import LayerParameter
 
 # The schema has all the settings of these, so an unknown block in one of them is a slip.
@@ -101,14 +100,14 @@ def _rewritten_layer(body: str) -> str:
     inner = list(blocks(body))
     header = LayerParameter()
     with suppress(text_format.ParseError):  # the parse of the whole file reports it
-        text_format.Merge(_blanked(body, [block.whole for block in inner]), header)
+        text_format.Merge(blanked(body, [block.whole for block in inner]), header)
     if not header.type or header.type in BUILT_IN_TYPES:
         return body
     own = [block.whole for block in inner if _is_own(block.name, body[block.whole], header.type)]
     if not own or any(block.name == "python_param" for block in inner):
         return body
     quoted = text_encoding.CEscape("\n".join(body[span] for span in own).encode(), as_utf8=False)
-    return f'python_param {{ param_str: "{quoted}" }} {_blanked(body, own)}'
+    return f'python_param {{ param_str: "{quoted}" }} {blanked(body, own)}'
 
 
 def _is_own(name: str, block: str, layer_type: str) -> bool:
@@ -120,11 +119,3 @@ def _is_own(name: str, block: str, layer_type: str) -> bool:
         except text_format.ParseError:
             return True
     return False
-
-
-def _blanked(text: str, spans: list[slice]) -> str:
-    pieces, done = [], 0
-    for span in spans:
-        pieces += [text[done : span.start], re.sub(r"[^\n]", " ", text[span])]
-        done = span.stop
-    return "".join([*pieces, text[done:]])

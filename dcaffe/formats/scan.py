@@ -64,6 +64,15 @@ def blocks(text: str) -> Iterator[Block]:
                 yield Block(name, slice(start, end), slice(body_start, token.start()))
 
 
+def blanked(text: str, spans: list[slice]) -> str:
+    """The text with spaces in place of the spans. No line changes its number."""
+    pieces, done = [], 0
+    for span in spans:
+        pieces += [text[done : span.start], re.sub(r"[^\n]", " ", text[span])]
+        done = span.stop
+    return "".join([*pieces, text[done:]])
+
+
 def scan(text: str, path: str) -> dict[str, list[int]]:
     """Return the lines on which each top-level field is given."""
     lines: defaultdict[str, list[int]] = defaultdict(list)

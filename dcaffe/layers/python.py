@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import cast
 
 from dcaffe.core import timeline
+from dcaffe.core.blob import mirrored_storages
 from dcaffe.core.host_blob import HostBlob
 from dcaffe.core.layer import MANY, Blobs, DeviceLayer, Layer, register_layer, require
-from dcaffe.core.storage import Storage
 from dcaffe.formats.names import suggestion
 from dcaffe.proto.caffe_pb2 import LayerParameter
 
@@ -122,19 +122,14 @@ class _Adapter(DeviceLayer):
     @contextmanager
     def _in_user_code(self) -> Iterator[None]:
         """The learned blobs are the net's own, so their arrays are brought up to date for the call."""
-
-        def mirrored() -> list[Storage]:
-            storages = (storage for blob in self.blobs for storage in (blob.data_storage, blob.diff_storage))
-            return [storage for storage in storages if storage.mirror is not None]
-
-        for storage in mirrored():
+        for storage in mirrored_storages(self.blobs):
             storage.read(storage.mirror)
         try:
             yield
         except Exception as error:
             error.add_note(f'in the Python layer "{self.param.name}"')
             raise
-        for storage in mirrored():
+        for storage in mirrored_storages(self.blobs):
             storage.write(storage.array())
 
 

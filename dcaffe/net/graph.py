@@ -1,6 +1,7 @@
 """Building the layers of a net and connecting them."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Iterator
 from copy import deepcopy
 
@@ -35,7 +36,7 @@ class Graph:
         self.blobs: dict[str, Blob] = {}
         self._unread: set[str] = set()
 
-        specs = list(insert_splits(list(_included_layers(definition, state))))
+        specs = list(insert_splits(list(included_layers(definition, state))))
         if not specs:
             raise CaffeError(f"{definition.path}: no layer belongs to the {Phase.Name(state.phase)} phase")
         self._faults = device.allocate(_FAULT_SLOT * len(specs))
@@ -45,6 +46,11 @@ class Graph:
             with errors_in(spec.place):
                 self.nodes.append(self.add(spec))
         decide_backward(self.nodes, definition.param.force_backward)
+        layers = [node.layer for node in self.nodes]
+        self.params: OrderedDict[str, list[Blob]] = OrderedDict(
+            (layer.param.name, layer.blobs) for layer in layers if layer.blobs
+        )
+        self.inputs = [name for layer in layers if layer.type == "Input" for name in layer.param.top]
         self.outputs = sorted(self._unread, key=str.encode)
 
     def new_blob(self) -> Blob:
@@ -104,9 +110,9 @@ class Graph:
         return self.blobs[name]
 
 
-def _included_layers(definition: NetDefinition, state: NetState) -> Iterator[LayerSpec]:
+def included_layers(definition: NetDefinition, state: NetState) -> Iterator[LayerSpec]:
     for index, param in enumerate(definition.param.layer):
-        place = f'{definition.where(index)}: layer "{param.name}"'
+        place = definition.place(index)
         with errors_in(place):
             included = is_included(param, state)
         if included:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from dcaffe.core.blob import Blob
+from dcaffe.core.blob import Blob, mirrored_storages
 from dcaffe.core.storage import Storage
 
 
@@ -39,19 +39,11 @@ class Mirrors:
             self._take_over()
 
     def _take_over(self) -> None:
-        self._taken = [storage for storage in self._mirrored() if storage.take_over()]
+        self._taken = [storage for storage in mirrored_storages(self._lent) if storage.take_over()]
 
     def _hand_back(self) -> None:
         taken, self._taken = self._taken or [], None
-        for storage in self._mirrored():
+        for storage in mirrored_storages(self._lent):
             storage.catch_up()
         for storage in taken:
             storage.hand_back()
-
-    def _mirrored(self) -> list[Storage]:
-        return [
-            storage
-            for blob in self._lent
-            for storage in (blob.data_storage, blob.diff_storage)
-            if storage.mirror is not None
-        ]

@@ -89,14 +89,12 @@ class Net(Conveniences):
         self.layers = [layer.face for layer in layers]
         self._layer_names = [layer.param.name for layer in layers]
         self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
-        self.params = OrderedDict((layer.param.name, layer.blobs) for layer in layers if layer.blobs)
         self.bottom_names = OrderedDict((layer.param.name, list(layer.param.bottom)) for layer in layers)
         self.top_names = OrderedDict(
             (node.layer.param.name, list(node.layer.param.top) or [UNNAMED_TOP] * len(node.top))
             for node in graph.nodes
         )
-        self.inputs = [name for layer in layers if layer.type == "Input" for name in layer.param.top]
-        self.outputs = graph.outputs
+        self.params, self.inputs, self.outputs = graph.params, graph.inputs, graph.outputs
         shown = graph.blobs.keys() if inspectable else {*self.inputs, *self.outputs}
         self.blobs = OrderedDict((name, blob) for name, blob in graph.blobs.items() if name in shown)
         self.blob_loss_weights = OrderedDict(
@@ -189,11 +187,11 @@ class Net(Conveniences):
 
     def save(self, path: FilePath) -> None:
         with self.synchronized():
-            self.parameters.save(path, self.name, hdf5=False, with_diffs=False)
+            self.parameters.save(path, self.name, hdf5=False)
 
     def save_hdf5(self, path: FilePath) -> None:
         with self.synchronized():
-            self.parameters.save(path, self.name, hdf5=True, with_diffs=False)
+            self.parameters.save(path, self.name, hdf5=True)
 
     def share_with(self, other: Net) -> None:
         """Use the other net's weights, not copies of them, in the layers of the same name."""

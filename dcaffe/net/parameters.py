@@ -110,8 +110,8 @@ class Parameters:
                     blob.data_storage.write(values.values)
         return [node.layer.param.name for node in self._nodes if node.layer.param.name not in weights]
 
-    def save(self, path: FilePath, net_name: str, hdf5: bool, with_diffs: bool) -> None:
-        write_weights(path, net_name, self.copies(with_diffs), hdf5)
+    def save(self, path: FilePath, net_name: str, hdf5: bool) -> None:
+        write_weights(path, net_name, self.copies(with_diffs=False), hdf5)
 
     def copies(self, with_diffs: bool) -> SavedLayers:
         def saved(blob: Blob) -> SavedBlob:

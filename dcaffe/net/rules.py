@@ -1,7 +1,15 @@
 """Which layers a net has in a given phase, level and set of stages."""
 
 from dcaffe.errors import CaffeError
-from dcaffe.proto.caffe_pb2 import LayerParameter, NetState, NetStateRule
+from dcaffe.proto.caffe_pb2 import LayerParameter, NetState, NetStateRule, Phase
+
+
+def merged_state(phase: Phase.ValueType, *states: NetState) -> NetState:
+    """Later states override earlier ones, and add their stages."""
+    merged = NetState(phase=phase)
+    for state in states:
+        merged.MergeFrom(state)
+    return merged
 
 
 def is_included(layer: LayerParameter, state: NetState) -> bool:

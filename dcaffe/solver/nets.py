@@ -12,6 +12,7 @@ from dcaffe.formats.files import errors_in
 from dcaffe.formats.prototxt import inline_net, read_net
 from dcaffe.net import Net
 from dcaffe.net.parameters import list_names
+from dcaffe.net.rules import merged_state
 from dcaffe.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, Phase, SolverParameter
 from dcaffe.solver.global_batch import share_out_batch
 
@@ -48,7 +49,8 @@ def build_nets(param: SolverParameter, path: str, inspectable: bool, seed: int) 
     training = main
     if param.global_batch:
         with errors_in(path):
-            training = share_out_batch(param, main, _state(TRAIN, main, param.train_state), solver_count())
+            state = merged_state(TRAIN, main.param.state, param.train_state)
+            training = share_out_batch(param, main, state, solver_count())
     if param.debug_info:  # on a copy, since test nets may come from the same definition
         training = deepcopy(training)
         training.param.debug_info = True
@@ -86,14 +88,6 @@ def _test_definitions(param: SolverParameter, path: str, main: NetDefinition) ->
     yield from [main] * (len(param.test_iter) - len(param.test_net_param) - len(param.test_net))
 
 
-def _state(phase: Phase.ValueType, definition: NetDefinition, override: NetState) -> NetState:
-    """The solver's state overrides the net file's, which overrides the default."""
-    state = NetState(phase=phase)
-    state.MergeFrom(definition.param.state)
-    state.MergeFrom(override)
-    return state
-
-
 def _build(
     definition: NetDefinition,
     phase: Phase.ValueType,
@@ -102,7 +96,7 @@ def _build(
     seed: int,
     lender: Net | None,
 ) -> Net:
-    state = _state(phase, definition, override)
+    state = merged_state(phase, definition.param.state, override)
     return Net(
         definition,
         phase=state.phase,

@@ -55,7 +55,7 @@ class TolerantGraph(Graph):
         """A copy without the faults that would stop the engine before it builds any layer."""
         net, produced, missed = deepcopy(definition.param), dict[str, None](), set[str]()
         for index, param in enumerate(net.layer):
-            place = f'{definition.where(index)}: layer "{param.name}"'
+            place = definition.place(index)
             with self._report.catching(place):
                 is_included(param, state)
             if param.include:

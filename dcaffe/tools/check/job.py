@@ -10,6 +10,7 @@ from dcaffe.errors import CaffeError
 from dcaffe.formats.definition import NetDefinition
 from dcaffe.formats.files import FilePath
 from dcaffe.formats.prototxt import read_net, read_solver
+from dcaffe.net.rules import merged_state
 from dcaffe.proto.caffe_pb2 import TEST, TRAIN, NetParameter, NetState, Phase, SolverParameter
 from dcaffe.solver.advice import warn_of_pitfalls
 from dcaffe.solver.global_batch import share_out_batch
@@ -58,7 +59,7 @@ class _Job:
             return
         net = None
         for each in _phases(definition.param) if phase is None else [phase]:
-            state = _merged(each, definition.param.state, self._state)
+            state = merged_state(TEST, definition.param.state, self._state)
             state.phase = cast(Phase.ValueType, each)
             if net := self._build(definition, state, net):
                 net.check_weights(self._weights, must_match=True)
@@ -80,7 +81,7 @@ class _Job:
 
         net, mains = None, [main for field in TRAIN_FIELDS for main in self._definitions(param, file, field)]
         if main := next(iter(mains), None):
-            training, state = main, _merged(TRAIN, main.param.state, param.train_state, self._state)
+            training, state = main, merged_state(TRAIN, main.param.state, param.train_state, self._state)
             if param.global_batch:
                 with report.catching(file.where("global_batch")):
                     training = share_out_batch(param, main, state, ranks=1)  # no rank's batch is larger
@@ -97,7 +98,7 @@ class _Job:
         test_nets = []
         for index, test in enumerate(tests):
             states = param.test_state[index : index + 1]
-            if test and (test_net := self._build(test, _merged(TEST, test.param.state, *states), net)):
+            if test and (test_net := self._build(test, merged_state(TEST, test.param.state, *states), net)):
                 if not (net and test_net.params.keys() <= net.params.keys()):
                     test_net.check_weights(weights, must_match=False)
                 self._describe(f"Test net #{index}", test, test_net, 0)
@@ -148,14 +149,6 @@ class _Job:
         self.report.tables.append(
             describe_net(f"{role}{name}, from {definition.path}", net, copies_of_weights)
         )
-
-
-def _merged(phase: int, *states: NetState) -> NetState:
-    """Later states override earlier ones, and add their stages."""
-    merged = NetState(phase=TRAIN if phase == TRAIN else TEST)
-    for state in states:
-        merged.MergeFrom(state)
-    return merged
 
 
 def _phases(net: NetParameter) -> list[int]:

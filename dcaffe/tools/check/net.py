@@ -1,7 +1,6 @@
 """A net that is built only to be looked at."""
 
 import logging
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -31,7 +30,7 @@ class CheckedNet(Net):
         self.graph, self._forward_only = graph, lender is not None
         self._report, self.device = report, graph.device
         self.layers = [node.layer.face for node in graph.nodes]
-        self.params = OrderedDict((n.layer.param.name, n.layer.blobs) for n in graph.nodes if n.layer.blobs)
+        self.params = graph.params
         self.mirrors = Mirrors([])
         # The channels of a source that did not open are a guess, and so are the weights that read them.
         guessed = {blob.data_storage for blob in graph.assumed}
@@ -69,9 +68,8 @@ class CheckedNet(Net):
         """What the blobs take on the command line, where layers fuse and memory is reused."""
         graph = self.graph
         if graph.is_whole:
-            inputs = [blob for node in graph.nodes if node.layer.type == "Input" for blob in node.top]
             with self._report.catching(), suppress(MemoryError):  # a login node may limit even idle memory
-                visible = [*inputs, *(graph.blobs[name] for name in graph.outputs)]
+                visible = [graph.blobs[name] for name in (*graph.inputs, *graph.outputs)]
                 plan = Plan(graph, False, visible, self._forward_only)
                 plan.steps(0, len(graph.nodes) - 1)
                 return plan.activation_bytes()

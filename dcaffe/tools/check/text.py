@@ -14,7 +14,7 @@ from dcaffe.formats.kinds import FileKind, identify
 from dcaffe.formats.parse_errors import explain
 from dcaffe.formats.plugin_settings import quote_plugin_settings
 from dcaffe.formats.prototxt import inline_net
-from dcaffe.formats.scan import blocks, scan
+from dcaffe.formats.scan import blanked, blocks, scan
 from dcaffe.proto.caffe_pb2 import NetParameter, SolverParameter
 
 _MOST_SLIPS = 30  # each costs a parse
@@ -90,4 +90,4 @@ def _without(text: str, number: int) -> str:
     if line.count("{") != line.count("}"):
         around = (b.whole for b in blocks(text) if b.whole.start < span.stop and start < b.whole.stop)
         span = next(around, slice(0, 0))
-    return text[: span.start] + re.sub(r"[^\n]", " ", text[span]) + text[span.stop :]
+    return blanked(text, [span])

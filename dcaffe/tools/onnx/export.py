@@ -14,9 +14,8 @@ from dcaffe.formats.definition import NetDefinition
 from dcaffe.formats.files import FilePath, errors_in
 from dcaffe.formats.prototxt import read_net
 from dcaffe.net import Net
-from dcaffe.net.graph import Graph
+from dcaffe.net.graph import Graph, included_layers
 from dcaffe.net.parameters import Parameters, list_names
-from dcaffe.net.rules import is_included
 from dcaffe.proto.caffe_pb2 import TEST, LayerParameter, NetState
 from dcaffe.tools.onnx.builder import Builder, Operation, Value, converters
 from dcaffe.tools.onnx.free_axes import Dimensions, find_dimensions
@@ -49,12 +48,7 @@ def export_onnx(
     graph = Graph(definition, state, lender.device if lender else current_device())
     require(graph.outputs, f"{definition.path}: the net has no outputs")
     _load_weights(graph, files, lender)
-    inputs = {
-        name: graph.blobs[name]
-        for node in graph.nodes
-        if node.layer.type == "Input"
-        for name in node.layer.param.top
-    }
+    inputs = {name: graph.blobs[name] for name in graph.inputs}
     for name, blob in inputs.items():
         require(blob.count, f'{definition.path}: input "{name}" is empty. Give it a shape.')
     dimensions = find_dimensions(graph, list(inputs.values()))
@@ -78,12 +72,12 @@ def _converter_name(param: LayerParameter) -> str:
 
 def _require_converters(definition: NetDefinition, state: NetState) -> None:
     """Before the net is built, so that no data is opened for a net that cannot be exported."""
-    known, refusals = {"Input", *converters.names()}, []
-    for index, param in enumerate(definition.param.layer):
-        place = f'{definition.where(index)}: layer "{param.name}"'
-        with errors_in(place):
-            if is_included(param, state) and _converter_name(param) not in known:
-                refusals.append(f'{place}: type "{_converter_name(param)}" has no ONNX form.')
+    known = {"Input", *converters.names()}
+    refusals = [
+        f'{place}: type "{_converter_name(param)}" has no ONNX form.'
+        for param, place in included_layers(definition, state)
+        if _converter_name(param) not in known
+    ]
     advice = "Export a deploy net, with Input layers and no loss. A plug-in can add a converter."
     require(not refusals, "\n".join([*refusals, advice]))
 
