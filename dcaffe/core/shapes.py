@@ -50,3 +50,7 @@ def checked_shape(shape: Sequence[float]) -> tuple[int, ...]:
 
 def describe_shape(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape)) or "one number"
+
+
+def describe_shapes(blobs: Sequence[Shaped]) -> str:
+    return ", ".join(describe_shape(blob.shape) for blob in blobs)

@@ -37,7 +37,7 @@ def fill(grid: Elements, output: Output, value: Scalar) -> None:
 def add_up(grid: Elements, inputs: Sequence[Input], output: Output, *, add: bool = False) -> None:
     """With one input, a copy that converts between types."""
     for at in grid:
-        output.put(at, sum((source[at] for source in inputs[1:]), inputs[0][at]), add)
+        output.put(at, sum_of(inputs, at), add)
 
 
 @kernel
@@ -124,6 +124,10 @@ def rectify_backward(grid: Elements, dy: Output, y: Fixed) -> None:
 def weighted_sums(grid: Columns, values: Fixed, weights: Fixed, totals: Output, *, add: bool) -> None:
     for at, (product,) in grid.sums(lambda at: [values[at] * weights[at]]):
         totals.put(at, product, add)
+
+
+def sum_of(parts: Sequence[Pointer], span: Span) -> Vector:
+    return sum((part[span] for part in parts[1:]), parts[0][span])
 
 
 def finish(product: Vector, bias: Pointer | None, channels: Span, relu: bool) -> Vector:

@@ -6,7 +6,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dcaffe.kernels.elementwise import rectify
+from dcaffe.kernels.elementwise import rectify, sum_of
 from dcaffe.kernels.kernel import Columns, Elements, Fixed, Input, Output, Site, kernel
 from dcaffe.kernels.language import (
     INT,
@@ -197,7 +197,7 @@ def gradient_sums(
     """Sum dy * normalised x, and dy. After a shortcut was added only `y` tells what the ReLU let through."""
 
     def terms(at: Site) -> list[Vector]:
-        gradient = sum((part[at] for part in dy_parts[1:]), dy_parts[0][at])
+        gradient = sum_of(dy_parts, at)
         if relu:
             output = _normalized(at, x[at], statistics, affine) if y is None else y[at]
             gradient = where(output > 0, gradient, 0.0)

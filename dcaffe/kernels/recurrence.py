@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 
 from dcaffe.kernels.arithmetic import sigmoid, tanh
+from dcaffe.kernels.elementwise import sum_of
 from dcaffe.kernels.kernel import Elements, Fixed, Input, Output, Site, kernel
-from dcaffe.kernels.language import Vector, where
+from dcaffe.kernels.language import where
 from dcaffe.kernels.pointers import Span
 
 GATES = 4  # input, forget, output, and the new content
-
-
-def _total(parts: Sequence[Fixed], span: Span) -> Vector:
-    return sum((part[span] for part in parts[1:]), parts[0][span])
 
 
 def _gate_spans(at: Site) -> list[Span]:
@@ -36,7 +33,7 @@ def lstm_step(
 ) -> None:
     for at in grid:
         spans = _gate_spans(at)
-        *sums, content = (_total(gate_parts, span) for span in spans)
+        *sums, content = (sum_of(gate_parts, span) for span in spans)
         activated = admit, keep, show, new = [*map(sigmoid, sums), tanh(content)]
         for span, value in zip(spans, activated, strict=True):
             gates[span] = value
@@ -60,7 +57,7 @@ def lstm_step_backward(
     for at in grid:
         spans = _gate_spans(at)
         admit, keep, show, new = (gates[span] for span in spans)
-        squashed, from_hidden = tanh(cell[at]), _total(hidden_diff_parts, at)
+        squashed, from_hidden = tanh(cell[at]), sum_of(hidden_diff_parts, at)
         from_cell = cell_diff[at] + from_hidden * show * (1 - squashed * squashed)
         carried = from_cell * continues[at.row] * keep
         diffs = (
@@ -78,10 +75,10 @@ def lstm_step_backward(
 @kernel
 def tanh_step(grid: Elements, parts: Sequence[Fixed], y: Output) -> None:
     for at in grid:
-        y[at] = tanh(_total(parts, at))
+        y[at] = tanh(sum_of(parts, at))
 
 
 @kernel
 def tanh_step_backward(grid: Elements, y: Fixed, dy_parts: Sequence[Fixed], dx: Output) -> None:
     for at in grid:
-        dx[at] = _total(dy_parts, at) * (1 - y[at] * y[at])
+        dx[at] = sum_of(dy_parts, at) * (1 - y[at] * y[at])

@@ -56,7 +56,7 @@ def declare(line: str) -> None:
     current_trace().declarations[line] = None
 
 
-def stack_slot(type_name: str, alignment: int = 64) -> str:
+def stack_slot(type_name: str) -> str:
     register = "%" + new_name()
-    current_trace().stack_slots.append(f"{register} = alloca {type_name}, align {alignment}")
+    current_trace().stack_slots.append(f"{register} = alloca {type_name}, align 64")
     return register

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+from dcaffe.kernels.elementwise import sign
 from dcaffe.kernels.kernel import Elements, Fixed, Output, Rows, kernel
 from dcaffe.kernels.language import Scalar, Variable, Vector, fold, loop, minimum, sqrt, vector, when, where
 
@@ -51,7 +52,7 @@ def update(
         else:
             rate *= lr_mult
         weight, scale = weights[at], _clipped(gradient_scale, clipping)
-        penalty = where(weight > 0, 1.0, where(weight < 0, -1.0, 0.0)) if l1 else weight
+        penalty = sign(weight) if l1 else weight
         gradient = gradients[at] * scale + weight_decay * decay_mult * penalty
         moving = {"momentum": momentum} if moving_momentum else {}
         step, *new = rule(gradient, *(history[at] for history in histories), rate, **moving)

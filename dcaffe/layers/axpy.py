@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dcaffe.core.blob import writing_diff
 from dcaffe.core.layer import Blobs, DeviceLayer, register_layer, require
-from dcaffe.core.shapes import describe_shape
+from dcaffe.core.shapes import describe_shapes
 from dcaffe.kernels import Grid, channelwise
 
 
@@ -17,7 +17,7 @@ class Axpy(DeviceLayer):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         a, x, y = bottom
-        shapes = ", ".join(describe_shape(blob.shape) for blob in bottom)
+        shapes = describe_shapes(bottom)
         require(
             len(x.shape) >= 2
             and x.shape == y.shape

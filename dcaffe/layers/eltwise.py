@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from dcaffe.core.layer import MANY, Blobs, DeviceLayer, register_layer, require
-from dcaffe.core.shapes import describe_shape
+from dcaffe.core.shapes import describe_shapes
 from dcaffe.kernels import Grid, Vector, elementwise, where
 from dcaffe.proto.caffe_pb2 import EltwiseParameter, LayerParameter
 
@@ -37,7 +37,7 @@ class _Eltwise(DeviceLayer):
         self.coefficients = list(param.coeff) or [1.0] * len(bottom)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        shapes = ", ".join(describe_shape(blob.shape) for blob in bottom)
+        shapes = describe_shapes(bottom)
         require(
             len({blob.shape for blob in bottom}) == 1, f"its bottoms must have one shape, but are {shapes}"
         )

@@ -44,7 +44,7 @@ class Exp(NeuronLayer):
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
         param = self.param.exp_param
-        self._scale, self._shift = (_log_of(param.base) * term for term in (param.scale, param.shift))
+        self._scale, self._shift = (log_of_base(param.base) * term for term in (param.scale, param.shift))
 
     def value(self, x: Vector) -> Vector:
         return exp(x * self._scale + self._shift)
@@ -60,7 +60,7 @@ class Log(NeuronLayer):
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
         require(self.param.log_param.base != 1, "there is no logarithm to the base 1")
-        self._factor = 1 / _log_of(self.param.log_param.base)
+        self._factor = 1 / log_of_base(self.param.log_param.base)
 
     def value(self, x: Vector) -> Vector:
         param = self.param.log_param
@@ -90,7 +90,7 @@ class Power(NeuronLayer):
         return dy * slope * _raised(x * param.scale + param.shift, param.power - 1)
 
 
-def _log_of(base: float) -> float:
+def log_of_base(base: float) -> float:
     require(base == -1 or 0 < base < math.inf, f"the base must be above 0, or -1 for e, not {base:g}")
     return 1.0 if base == -1 else math.log(base)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dcaffe.core.blob import Blob
 from dcaffe.core.layer import MANY, Blobs, DeviceLayer, register_layer, require
-from dcaffe.core.shapes import describe_shape
+from dcaffe.core.shapes import describe_shape, describe_shapes
 from dcaffe.devices.buffer import Buffer
 from dcaffe.kernels import Grid, elementwise, indexing
 
@@ -110,7 +110,7 @@ class Filter(_Lookup):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         *sources, selector = bottom
-        shapes = ", ".join(describe_shape(blob.shape) for blob in bottom)
+        shapes = describe_shapes(bottom)
         require(
             {blob.shape[:1] for blob in bottom} == {(selector.count,)},
             f"its last bottom needs one number for each sample of the others, but they are {shapes}",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dcaffe.core.layer import Blobs, DeviceLayer, register_layer, require
-from dcaffe.core.shapes import describe_shape
+from dcaffe.core.shapes import describe_shapes
 from dcaffe.devices.buffer import Buffer
 from dcaffe.kernels import Grid, recurrence
 from dcaffe.kernels.recurrence import GATES
@@ -92,8 +92,7 @@ class LSTMUnit(DeviceLayer):
         shapes = [blob.shape for blob in bottom]
         require(
             shapes == [(1, streams, units), (1, streams, GATES * units), (1, streams)],
-            "its bottoms must be 1 x N x H, 1 x N x 4H and 1 x N, "
-            f"not {', '.join(map(describe_shape, shapes))}",
+            f"its bottoms must be 1 x N x H, 1 x N x 4H and 1 x N, not {describe_shapes(bottom)}",
         )
         self._grid = Grid((streams,), units)
         for blob in top:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dcaffe.core.blob import writing_diff
 from dcaffe.core.layer import Blobs, DeviceLayer, Position, require
-from dcaffe.core.shapes import describe_shape
+from dcaffe.core.shapes import describe_shapes
 from dcaffe.devices.buffer import Buffer
 from dcaffe.devices.linear import ProductShape
 from dcaffe.kernels import Grid, elementwise, indexing, recurrence
@@ -83,7 +83,7 @@ class RecurrentLayer(DeviceLayer):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         x, continues = bottom[:2]
-        shapes = ", ".join(describe_shape(blob.shape) for blob in bottom)
+        shapes = describe_shapes(bottom)
         require(
             len(continues.shape) == 2 and x.shape[:2] == continues.shape and continues.count,
             f"its first two bottoms must be T x N x ... and T x N, but it has {shapes}",

@@ -1,11 +1,11 @@
 """Converters of the layers that work element by element."""
 
-import math
 import operator
 from functools import reduce
 
 from dcaffe.core.layer import DeviceLayer, require
 from dcaffe.layers.eltwise import Sum
+from dcaffe.layers.functions import log_of_base
 from dcaffe.layers.scale import Bias, Scale
 from dcaffe.tools.onnx.builder import FLOAT, Builder, Value, register_converter
 
@@ -61,17 +61,13 @@ def threshold(graph: Builder, layer: DeviceLayer, x: Value) -> Value:
 @register_converter("Exp")
 def exp(graph: Builder, layer: DeviceLayer, x: Value) -> Value:
     param = layer.param.exp_param
-    return ((x * param.scale + param.shift) * _log_of(param.base)).op("Exp")
+    return ((x * param.scale + param.shift) * log_of_base(param.base)).op("Exp")
 
 
 @register_converter("Log")
 def log(graph: Builder, layer: DeviceLayer, x: Value) -> Value:
     param = layer.param.log_param
-    return (x * param.scale + param.shift).op("Log") / _log_of(param.base)
-
-
-def _log_of(base: float) -> float:
-    return 1.0 if base == -1 else math.log(base)
+    return (x * param.scale + param.shift).op("Log") / log_of_base(param.base)
 
 
 @register_converter("Power")
