@@ -7,9 +7,8 @@ from pathlib import Path
 
 from dcaffe.core.ranks import solver_rank
 from dcaffe.report import configure_logging
+from dcaffe.report.glog import ERROR, FATAL
 from dcaffe.report.script_log import severity_in_environment
-
-_ERROR, _FATAL = 2, 3
 
 
 def init_log(level: int | None = None, stderr: bool = True) -> None:
@@ -21,9 +20,9 @@ def init_log(level: int | None = None, stderr: bool = True) -> None:
     level = severity_in_environment() if level is None else level
     folder = os.environ.get("GLOG_log_dir") or (None if stderr else tempfile.gettempdir())  # noqa: SIM112
     configure_logging(
-        min_severity=_FATAL if solver_rank() else level,
+        min_severity=FATAL if solver_rank() else level,
         log_dir=Path(folder) if folder else None,
-        stderr_severity=0 if stderr else _ERROR,
+        stderr_severity=0 if stderr else ERROR,
     )
 
 

@@ -1,9 +1,10 @@
 """A few threads for work that gives up the GIL: long copies and image decoding."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
+
+from dcaffe.devices import allowed_cpus
 
 Result = TypeVar("Result")
 
@@ -14,8 +15,7 @@ class Workers:
     """No more threads than this process has cores. They start when first needed."""
 
     def __init__(self) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.threads = min(cores, _MAX_THREADS)
+        self.threads = min(len(allowed_cpus()), _MAX_THREADS)
         self._pool = ThreadPoolExecutor(max(self.threads - 1, 1), thread_name_prefix="dcaffe-data")
 
     def __enter__(self) -> "Workers":

@@ -70,6 +70,12 @@ def current_device() -> Device:
     return _cpu(_choice.threads or _default_thread_count(), double=precision == "fp64")
 
 
+def allowed_cpus() -> frozenset[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset(range(os.cpu_count() or 1))
+
+
 def _checked(precision: str, name: str) -> str:
     if precision not in PRECISIONS:
         raise CaffeError(f'{name} must be one of {", ".join(PRECISIONS)}, not "{precision}"')
@@ -77,7 +83,7 @@ def _checked(precision: str, name: str) -> str:
 
 
 def _default_thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(allowed_cpus())
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return min(int(asked), cores) if asked.isdecimal() and int(asked) else cores
 

@@ -54,6 +54,14 @@ def read_bytes(path: FilePath, at_most: int = -1) -> bytes:
         raise CaffeError(f"{file}: cannot be read: {error.strerror or error}") from None
 
 
+def make_folder(folder: Path, failure: str) -> None:
+    """With its parents, unless it is there. `failure` goes before the cause in the message."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CaffeError(f"{folder}: {failure}: {error.strerror}") from None
+
+
 def write_chunks(path: FilePath, chunks: Iterable[bytes | memoryview]) -> None:
     """Write the chunks one after another, atomically."""
     write_together({path: chunks})

@@ -9,9 +9,11 @@ from datetime import datetime
 from pathlib import Path
 
 from dcaffe.errors import CaffeError
+from dcaffe.formats.files import make_folder
 
 # glog's severities 0 to 3 (INFO, WARNING, ERROR, FATAL) as levels of `logging`.
 SEVERITIES = (logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
+ERROR, FATAL = 2, 3
 
 
 class GlogFormatter(logging.Formatter):
@@ -102,9 +104,6 @@ def level_of(severity: int, verbose: bool = False) -> int:
 
 
 def _require_writable_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise CaffeError(f"{folder}: cannot create the log folder: {error.strerror}") from None
+    make_folder(folder, "cannot create the log folder")
     if not os.access(folder, os.W_OK):
         raise CaffeError(f"{folder}: the log folder is not writable")

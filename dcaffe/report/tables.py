@@ -9,7 +9,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from dcaffe.errors import CaffeError
-from dcaffe.formats.files import atomic_write
+from dcaffe.formats.files import atomic_write, make_folder
 from dcaffe.report.history import Curve, History, curves_of, read_history
 from dcaffe.report.lines import RATE, Kind
 
@@ -22,10 +22,7 @@ def write_tables(log: Path, folder: Path, delimiter: str = ",") -> list[Path]:
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise CaffeError(f"the delimiter must be one character, and no quote or line end; not {delimiter!r}")
     history = read_history(log)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise CaffeError(f"{folder}: cannot create the folder: {error.strerror}") from None
+    make_folder(folder, "cannot create the folder")
     tables = {
         folder / f"{log.name}.train": curves_of(history, Kind.TRAIN_OUTPUT) or curves_of(history, Kind.LOSS),
         folder / f"{log.name}.test": curves_of(history, Kind.TEST_OUTPUT),

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dcaffe.errors import CaffeError
-from dcaffe.formats.files import remove_abandoned_writes
+from dcaffe.formats.files import make_folder, remove_abandoned_writes
 from dcaffe.formats.solverstate import peek_progress
 from dcaffe.proto.caffe_pb2 import SolverParameter
 
@@ -51,12 +51,7 @@ class SnapshotFolder:
     def make(self) -> None:
         if "\0" in self.prefix:
             raise CaffeError(f"snapshot_prefix {self.prefix!r} is not a possible name for a file")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise CaffeError(
-                f"{self.path}: cannot make this folder for snapshots: {error.strerror}"
-            ) from None
+        make_folder(self.path, "cannot make this folder for snapshots")
         if not os.access(self.path, os.W_OK | os.X_OK):
             raise CaffeError(f"{self.path}: snapshots cannot be written here; change snapshot_prefix")
         longest = Path(self.pair(2**31, hdf5=True).state).name

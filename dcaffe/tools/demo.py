@@ -9,7 +9,7 @@ from google.protobuf.text_encoding import CEscape
 
 from dcaffe.data.database import open_database, write_lmdb
 from dcaffe.errors import CaffeError
-from dcaffe.formats.files import read_bytes, write_chunks
+from dcaffe.formats.files import make_folder, read_bytes, write_chunks
 from dcaffe.tools.mnist import read_mnist, to_records
 
 _SHIPPED = Path(__file__).with_name("demo_data")
@@ -30,10 +30,7 @@ def write_demo(folder: Path) -> Path:
         solver: _fill_in(solver.name, net=net, snapshot_prefix=folder / "fashion_lenet"),
     }
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise CaffeError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+    make_folder(folder, "cannot be made a folder")
     missing = [path for path in databases if not os.path.lexists(path)]
     foreign = [path for path in databases if path not in missing and not _holds(path, databases[path])]
     foreign += [path for path in texts if os.path.lexists(path) and not _reads_like(path, texts[path])]

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 import dcaffe
-from dcaffe.report import configure_logging
+from dcaffe.report import configure_logging, glog
 from dcaffe_launch.gflags import CommandLine
 from dcaffe_launch.signals import release_signals
 from dcaffe_sync import world
@@ -18,7 +18,6 @@ logger = logging.getLogger("dcaffe.launch")
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 _COMMANDS_OF_ALL_RANKS = ("train", "selftest")  # Under a launcher, rank 0 does the others alone.
-_GLOG_ERROR, _GLOG_FATAL = 2, 3
 
 
 def _show_version(wanted: bool) -> None:
@@ -43,7 +42,7 @@ def set_up(
     alsologtostderr: Annotated[
         bool, Option("--alsologtostderr/--noalsologtostderr", envvar="GLOG_alsologtostderr", hidden=True)
     ] = True,
-    stderrthreshold: Annotated[int, Option(envvar="GLOG_stderrthreshold", hidden=True)] = _GLOG_ERROR,
+    stderrthreshold: Annotated[int, Option(envvar="GLOG_stderrthreshold", hidden=True)] = glog.ERROR,
     verbosity: Annotated[int, Option("--v", envvar="GLOG_v", hidden=True)] = 0,
     _colour: Annotated[bool, Option("--colorlogtostderr", hidden=True)] = False,
     _version: Annotated[
@@ -56,7 +55,7 @@ def set_up(
     if world().rank != 0:
         if context.invoked_subcommand not in _COMMANDS_OF_ALL_RANKS:
             raise typer.Exit
-        configure_logging(min_severity=_GLOG_FATAL)  # Only the watchdog speaks here.
+        configure_logging(min_severity=glog.FATAL)  # Only the watchdog speaks here.
         return
     configure_logging(
         verbose=verbose or verbosity > 0,

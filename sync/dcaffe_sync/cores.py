@@ -5,11 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-
-def allowed_cpus() -> frozenset[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return frozenset(os.sched_getaffinity(0))
-    return frozenset(range(os.cpu_count() or 1))
+from dcaffe.devices import allowed_cpus as allowed_cpus
 
 
 def count_withheld(local_masks: Sequence[frozenset[int]]) -> int:
