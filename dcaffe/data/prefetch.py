@@ -55,9 +55,8 @@ class Prefetcher(Generic[AnyBatch]):
     """
 
     def __init__(self, loader: Loader[AnyBatch], position: Position, group: int) -> None:
-        self.ready: SimpleQueue[Loaded[AnyBatch] | BaseException] = (
-            SimpleQueue()
-        )  # An error is the last entry.
+        # An error is the last entry.
+        self.ready: SimpleQueue[Loaded[AnyBatch] | BaseException] = SimpleQueue()
         self._group = group
         self._spare: list[Block] = []
         self._orders: SimpleQueue[list[Block]] = SimpleQueue()

@@ -25,9 +25,7 @@ class BatchReader(Generic[AnyBatch]):
     """
 
     def __init__(self, loader: Loader[AnyBatch], allocate: Allocator) -> None:
-        self._loader: Loader[AnyBatch] | None = loader
-        self._path = loader.source
-        self._allocate = allocate
+        self._loader, self._allocate = loader, allocate
         self._origin = Position()
         self._taken = 0  # Batches since `_origin`.
         self._next: Loaded[AnyBatch] | None = None
@@ -61,16 +59,11 @@ class BatchReader(Generic[AnyBatch]):
     def seek(self, samples: int, rank: int, size: int, seed: int) -> None:
         """Go on as rank `rank` of `size`, having consumed `samples` samples of the run with this seed."""
         if samples < 0 or not 0 <= rank < size:
-            raise CaffeError(f"{self._path}: cannot seek to sample {samples} of rank {rank} out of {size}")
+            raise CaffeError(
+                f"{self._loader.source}: cannot seek to sample {samples} of rank {rank} out of {size}"
+            )
         self._stop()
         self._origin, self._taken, self._next = Position(samples, rank, size, seed), 0, None
-
-    def close(self) -> None:
-        """End the thread, and let go of the source and the staging memory."""
-        self._stop()
-        self._loader = self._next = None
-        self._blocks.clear()
-        self._lent.clear()
 
     def _receive(self, prefetcher: Prefetcher[AnyBatch]) -> Loaded[AnyBatch]:
         if prefetcher.ready.empty() and not prefetcher.running:  # Threads do not survive a fork.
@@ -83,7 +76,7 @@ class BatchReader(Generic[AnyBatch]):
         return loaded
 
     def _load_now(self) -> Loaded[AnyBatch]:
-        loader = self._open_loader()
+        loader = self._loader
         position = self._origin.after(self._taken * loader.batch_size)
         loader.check(position)
         (block,) = self._idle_blocks(1)
@@ -94,7 +87,7 @@ class BatchReader(Generic[AnyBatch]):
     def _start(self) -> Prefetcher[AnyBatch]:
         """Prefetch what follows the batch in `_next`."""
         assert self._next is not None
-        loader = self._open_loader()
+        loader = self._loader
         group = min(max(_GROUP_BYTES // max(len(self._next[0].memory), 1), 1), _MAX_GROUP)
         prefetcher = Prefetcher(loader, self._origin.after((self._taken + 1) * loader.batch_size), group)
         self._finalizer = weakref.finalize(self, prefetcher.stop, _PATIENCE_SECONDS)
@@ -115,8 +108,3 @@ class BatchReader(Generic[AnyBatch]):
         busy = {*self._lent, self._next[1]} if self._next else set(self._lent)
         self._blocks += [Block() for _ in range(count + len(busy) - len(self._blocks))]
         return [block for block in self._blocks if block not in busy][:count]
-
-    def _open_loader(self) -> Loader[AnyBatch]:
-        if self._loader is None:
-            raise CaffeError(f"{self._path}: the reader is closed")
-        return self._loader

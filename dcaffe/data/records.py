@@ -46,9 +46,9 @@ class Database(ABC):
     def fetch(self, indices: Integers) -> Records:
         """Return these records. Indices wrap round at the end."""
 
-    def read(self, first: int, count: int, step: int = 1) -> Records:
-        """Return `count` records, `step` apart, from index `first` on."""
-        return self.fetch(first + step * np.arange(count, dtype=np.int64))
+    def read(self, first: int, count: int) -> Records:
+        """Return `count` records from index `first` on."""
+        return self.fetch(first + np.arange(count, dtype=np.int64))
 
 
 def gather_rows(buffer: Bytes, starts: Integers, length: int) -> Bytes:

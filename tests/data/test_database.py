@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import lmdb
+import numpy as np
 import pytest
 
 from dcaffe.data.database import open_database, write_lmdb
@@ -33,7 +34,8 @@ def test_reads_what_lmdb_reads_after_random_edits(tmp_path, options):
 
 @pytest.mark.parametrize(("first", "step"), [(0, 1), (4990, 3), (10**12 + 7, 8), (2, 5001)])
 def test_reads_from_any_index_and_wraps_round(make_lmdb, first, step):
-    records = open_database(make_lmdb(b"%050d" % index for index in range(5000))).read(first, 40, step)
+    database = open_database(make_lmdb(b"%050d" % index for index in range(5000)))
+    records = database.fetch(first + step * np.arange(40))
     expected = [(first + k * step) % 5000 for k in range(40)]
     assert [int(records[k]) for k in range(40)] == records.indices.tolist() == expected
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from dcaffe.data.database import open_database, write_database
@@ -67,7 +68,7 @@ def test_the_library_reads_and_extends_what_is_written(tmp_path, plyvel):
 
 def test_reading_wraps_round_and_starts_before_the_end_is_known(tmp_path):
     write_database(tmp_path / "db", (b"%01000d" % index for index in range(100)), "leveldb")
-    records = open_database(tmp_path / "db").read(90, 4, 7)
+    records = open_database(tmp_path / "db").fetch(90 + 7 * np.arange(4))
     assert [int(records[k]) for k in range(4)] == records.indices.tolist() == [90, 97, 4, 11]
 
     table = tmp_path / "db" / "000002.ldb"

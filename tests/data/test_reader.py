@@ -123,19 +123,15 @@ def test_an_error_is_raised_by_the_take_of_its_batch(make_lmdb, make_reader):
     assert [labels(reader.take()) for _ in range(2)] == [[4, 5], [6, 7]]
 
 
-def test_closing_or_dropping_a_reader_ends_its_threads(make_lmdb, make_reader):
+def test_dropping_a_reader_ends_its_threads(make_lmdb, make_reader):
     path = make_lmdb(numbered(3, 1500, 1500))
     threads = set(threading.enumerate())
-    closed, dropped = make_reader(path, 2), make_reader(path, 2)
+    reader = make_reader(path, 2)
     for _ in range(3):
-        closed.take(), dropped.take()
+        reader.take()
     assert set(threading.enumerate()) - threads
-    closed.close()
-    closed.close()
-    del dropped
+    del reader
     assert set(threading.enumerate()) <= threads
-    with pytest.raises(CaffeError, match="closed"):
-        closed.take()
 
 
 SCRIPT = """
