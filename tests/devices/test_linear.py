@@ -163,6 +163,16 @@ def test_a_deep_forward_pass_rounds_little_and_keeps_images_apart(random):
     assert np.linalg.norm(error) < 3 * 0.6e-6 * np.linalg.norm(exact)  # a direct sum in float32 gives 0.6e-6
 
 
+def test_a_deconvolution_keeps_images_apart(random):
+    device, shape = CpuDevice(1), shape_of(16, 64, 64, (7, 7), 3, pad=1)
+    assert backward_tiling(shape, 1).images > 1
+    like_y, weights, x = operands(shape, random, np.float32)
+    exact = convolve(shape, like_y, weights, x)[1][1:]
+    x[0], y = np.nan, device.allocate(like_y.size)
+    device.deconvolution(shape).forward(device.constant(x), device.constant(weights), None, y, relu=False)
+    assert relative_error(device.download(y).reshape(like_y.shape)[1:], exact) < LIMITS[device.float_type]
+
+
 @pytest.mark.parametrize("shape", DIRECT + DEPTHWISE + WINOGRAD)
 def test_convolution(device, shape, random, chosen_tiles):
     check_convolution(device, shape, random)

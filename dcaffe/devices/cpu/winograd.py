@@ -104,7 +104,9 @@ class WinogradConvolution(CpuLinear):
         dw: Buffer | None,
         add: bool,
     ) -> None:
-        shape, plan = self._shape, _Pass(self._shape, backward_tiling(self._shape, len(team)))
+        # Without `dw` this may be a deconvolution's forward pass, which has to keep images apart too.
+        tiling = self._tiling if dw is None else backward_tiling(self._shape, len(team))
+        shape, plan = self._shape, _Pass(self._shape, tiling)
         channels, outputs = shape.group_channels, shape.group_outputs
         gradients = []
         for crew, chunks in plan.crews(team):
