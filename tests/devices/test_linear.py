@@ -6,9 +6,11 @@ import platform
 import numpy as np
 import pytest
 
+from dcaffe.devices.buffer import MAX_ELEMENTS
 from dcaffe.devices.cpu import convolution
 from dcaffe.devices.cpu.device import CpuDevice
 from dcaffe.devices.cpu.native import Processor, host_processor
+from dcaffe.devices.cpu.winograd import _Pass
 from dcaffe.devices.cpu.winograd_tiling import Tiling, backward_tiling
 from dcaffe.devices.linear import ConvolutionShape, ProductShape
 from dcaffe.devices.packing import phased_shape
@@ -151,6 +153,14 @@ def test_each_thread_gets_whole_mosaics():
     shape = shape_of(32, 256, 384, (13, 13), 3, pad=1)
     assert backward_tiling(shape, 2).images == 16
     assert backward_tiling(shape, 3).images == backward_tiling(shape, 64).images == 1
+
+
+def test_the_planes_of_a_huge_batch_stay_within_32_bits():
+    shape = shape_of(40, 1024, 1024, (128, 128), 5, pad=2)
+    plan, team = _Pass(shape, backward_tiling(shape, 64)), CpuDevice(64)._new_segment().team
+    runs = [tiles for _, chunks in plan.crews(team) for tiles in chunks]
+    assert [tile for tiles in runs for tile in tiles] == list(range(40 * 32 * 32))
+    assert max(map(len, runs)) * plan.planes * shape.channels < MAX_ELEMENTS
 
 
 def test_a_deep_forward_pass_rounds_little_and_keeps_images_apart(random):

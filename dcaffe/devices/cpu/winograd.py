@@ -19,6 +19,7 @@ _SMALL_FILTERS = 160 * 1024  # floats of transformed filters that each thread ca
 _FEWEST_TILES = 24
 _TILES_FOR_OWN_FILTERS = 128  # with so many, transforming small filters anew beats fetching another core's
 _REUSE = 3  # larger filters are read anew for each run of tiles, whose planes must outweigh them so often
+_LARGEST_RUN = 2**29  # floats of planes; a run may take twice its share, and kernels count in 32 bits
 _LONGEST_FORWARD_SUM = 64  # the transforms magnify the rounding of the sums over channels
 
 
@@ -44,9 +45,10 @@ class _Pass:
         mosaics, each = self._mosaics, self.top.tiles_per_mosaic
         even = mosaics % len(team) == 0 or mosaics >= 4 * len(team)
         enough = self.has_small_filters or mosaics * each >= self._run * len(team)
+        longest = max(_LARGEST_RUN // (self.planes * max(self._shape.channels, self._shape.outputs)), 1)
         for crew, start, stop in team.split(mosaics) if even and enough else [(team, 0, mosaics)]:
             tiles = range(start * each, stop * each)
-            runs = max(len(tiles) // (self._run * len(crew)), 1)
+            runs = max(len(tiles) // min(self._run * len(crew), longest), 1)
             size = round_up(-(-len(tiles) // runs), _FEWEST_TILES // 2)
             yield crew, [tiles[first : first + size] for first in range(0, len(tiles), size)]
 
