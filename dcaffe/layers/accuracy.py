@@ -11,6 +11,11 @@ class Accuracy(WithoutGradient, ClassifierLayer):
 
     top_counts = range(1, 3)
 
+    @property
+    def ignored_label(self) -> int | None:
+        param = self.param.accuracy_param
+        return param.ignore_label if param.HasField("ignore_label") else None
+
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         param = self.param.accuracy_param
         self.shape_predictions(bottom, top, param.axis)
@@ -32,7 +37,7 @@ class Accuracy(WithoutGradient, ClassifierLayer):
             self.fault,
             self.grid.channels,
             top_k=param.top_k,
-            ignore=param.ignore_label if param.HasField("ignore_label") else None,
+            ignore=self.ignored_label,
         )
         self.average(top[0])
         for blob in top[1:]:

@@ -121,6 +121,9 @@ def test_labels_are_held_to_the_number_of_classes(data):
     one_class = data + dense("x", "y", 1)
     assert_found(check(one_class + LOSS).problems, 'layer "loss": label 1 is out of range')
     assert not check(one_class + LOSS.replace("top:", "loss_param { ignore_label: 1 } top:")).problems
+    assert not check(
+        one_class + layer("Accuracy", "y label", "a", "accuracy_param { ignore_label: 1 }")
+    ).problems
     assert not check(one_class + layer("Power", "label", "label", "power_param { scale: 0 }") + LOSS).problems
 
 
