@@ -1,11 +1,14 @@
 """Tables that copy a convolution's operands into another form, such as that of a stride of 1."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dcaffe.devices.buffer import Buffer
 from dcaffe.devices.linear import ConvolutionShape
+from dcaffe.kernels import Grid, elementwise
 
 NOTHING = -1  # in a table: a zero of the padding
 
@@ -22,6 +25,13 @@ class Packing:
     @property
     def is_identity(self) -> bool:
         return self.rows == self.packed_rows and np.array_equal(self.table, np.arange(self.width))
+
+    def issue(
+        self, launch: Callable[..., None], table: Buffer, source: Buffer, target: Buffer, add: bool
+    ) -> None:
+        """`table` is this one's, on the device."""
+        grid = Grid((self.packed_rows,), table.size)
+        launch(elementwise.gather, grid, source, self.rows, self.width, table, target, add=add)
 
     def inverse(self) -> "Packing":
         table = np.full(self.width, NOTHING, np.int32)

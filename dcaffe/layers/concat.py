@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from dcaffe.core.blob import Blob
 from dcaffe.core.layer import MANY, Blobs, DeviceLayer, register_layer, require
-from dcaffe.core.shapes import describe_shape
+from dcaffe.core.shapes import describe_shapes
 from dcaffe.devices.buffer import Buffer
 from dcaffe.kernels import Grid, elementwise
 from dcaffe.proto.caffe_pb2 import ConcatParameter, SliceParameter
@@ -54,7 +54,7 @@ class Concat(_Banded):
         self.axis = axis = _axis(bottom[0], self.param.concat_param, "concat_dim")
         before, after = bottom[0].shape[:axis], bottom[0].shape[axis + 1 :]
         others = {(len(blob.shape), blob.shape[:axis], blob.shape[axis + 1 :]) for blob in bottom}
-        shapes = ", ".join(describe_shape(blob.shape) for blob in bottom)
+        shapes = describe_shapes(bottom)
         require(len(others) == 1, f"its bottoms may differ only along axis {axis}, but are {shapes}")
         top[0].reshape(*before, sum(blob.shape[axis] for blob in bottom), *after, dtype=bottom[0].dtype)
         self._rows = top[0].rows_before(axis)
@@ -79,7 +79,7 @@ class Slice(_Banded):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         param, shape = self.param.slice_param, bottom[0].shape
-        axis = _axis(bottom[0], param, "slice_dim")
+        self.axis = axis = _axis(bottom[0], param, "slice_dim")
         edges = [0, *param.slice_point, shape[axis]]
         if param.slice_point:
             require(

@@ -3,20 +3,20 @@
 import ctypes
 import threading
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dcaffe.devices.base import BaseDevice, Device, Inlet
+from dcaffe.devices.base import Inlet
 from dcaffe.devices.binding import Argument
-from dcaffe.devices.buffer import INT32, Buffer
+from dcaffe.devices.buffer import INT32, UINT8, Buffer
 from dcaffe.devices.cpu.convolution import fastest_convolution
 from dcaffe.devices.cpu.linear import InnerProduct
 from dcaffe.devices.cpu.native import Processor, host_processor
 from dcaffe.devices.cpu.pool import ThreadPool
 from dcaffe.devices.cpu.tape import Tape, Team, allocate
 from dcaffe.devices.cpu.transposition import transpose
+from dcaffe.devices.host_memory import HostDevice
 from dcaffe.devices.linear import ConvolutionShape, Linear, ProductShape
 from dcaffe.errors import CaffeError
 from dcaffe.kernels import Grid, Kernel
@@ -25,7 +25,7 @@ _SHARED_COPY_BYTES = 2 << 20  # worth issuing to all threads
 
 
 class _CpuInlet:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: HostDevice[Tape]) -> None:
         self._device = device
         self._target: Buffer | None = None
 
@@ -37,14 +37,8 @@ class _CpuInlet:
             self._device.at_once(lambda: self._device.copy(Buffer.of(memory).view(INT32), target.view(INT32)))
             return
         if target is not self._target:
-            self._target, self._bytes = target, _bytes_of(target).data
+            self._target, self._bytes = target, self._device.host_view(target.view(UINT8)).data
         self._bytes[: memory.size] = memory.data
-
-
-def _bytes_of(buffer: Buffer) -> NDArray[np.uint8]:
-    """An array that keeps the memory alive, since that is itself an array."""
-    memory = cast(np.ndarray, buffer.owner).view(np.uint8)
-    return memory[buffer.address - memory.ctypes.data :][: buffer.nbytes]
 
 
 class _Scratch(threading.local):
@@ -54,9 +48,7 @@ class _Scratch(threading.local):
         self.buffers: dict[object, Buffer] = {}
 
 
-class CpuDevice(BaseDevice[Tape]):
-    kind = "cpu"
-
+class CpuDevice(HostDevice[Tape]):
     def __init__(self, threads: int, processor: Processor | None = None) -> None:
         super().__init__()
         self._processor = processor or host_processor()
@@ -82,9 +74,6 @@ class CpuDevice(BaseDevice[Tape]):
                 f"out of memory: no room for {size * dtype.itemsize / 2**20:.0f} MiB more"
             ) from None
 
-    def upload(self, buffer: Buffer, array: np.ndarray) -> None:
-        self.host_view(buffer.view(array.dtype))[: array.size] = array.reshape(-1)
-
     def reading(self, array: np.ndarray) -> Buffer:
         return Buffer.of(array)
 
@@ -94,18 +83,6 @@ class CpuDevice(BaseDevice[Tape]):
     def set_number(self, buffer: Buffer, value: float) -> None:
         # A step leaves the caches cold, and then NumPy's way to the same place takes 0.1 ms.
         self._number.from_address(buffer.address).value = value
-
-    def download(self, buffer: Buffer, out: np.ndarray | None = None) -> np.ndarray:
-        if out is None:
-            return self.host_view(buffer).copy()
-        out[...] = self.host_view(buffer)
-        return out
-
-    def host_view(self, buffer: Buffer) -> np.ndarray:
-        return _bytes_of(buffer).view(buffer.dtype)
-
-    def synchronize(self) -> None:
-        pass  # operations have finished when they return
 
     def inlet(self) -> Inlet:
         return _CpuInlet(self)

@@ -48,7 +48,7 @@ class _Images:
         dtype: np.dtype,
         gap: int = 0,
     ) -> None:
-        self._count, self._size, self._channels, self._before = count, size, channels, before
+        self._size, self._channels, self._before = size, channels, before
         padded = [sum(parts) for parts in zip(size, before, after, strict=True)]
         pitch, is_copied = channels + gap, any([gap, *before, *after])
         self.strides = [pitch * math.prod(padded[axis + 1 :]) for axis in range(len(size))]

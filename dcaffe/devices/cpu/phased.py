@@ -11,14 +11,15 @@ from dcaffe.devices.cpu.winograd import WinogradConvolution
 from dcaffe.devices.cpu.winograd_tiling import Tiling
 from dcaffe.devices.linear import ConvolutionShape
 from dcaffe.devices.packing import Packing, phased_filter, phased_image, phased_shape
-from dcaffe.kernels import Grid, elementwise
 
 _GATHER_COST = 40  # of one number, in multiply-adds of the matrix product
+_LARGEST_IMAGE = 2**20  # its tables have an entry for each number
 
 
 def phasing_cost(phased: ConvolutionShape) -> float:
     inputs, filters = phased.input_pixels * phased.channels, phased.outputs * phased.channels * phased.taps
-    return _GATHER_COST * (inputs + filters) if inputs <= MAX_ELEMENTS else math.inf
+    fits = inputs <= min(MAX_ELEMENTS, phased.images * _LARGEST_IMAGE)
+    return _GATHER_COST * (inputs + filters) if fits else math.inf
 
 
 class _Operand:
@@ -30,19 +31,15 @@ class _Operand:
 
     def pack(self, team: Team, source: Buffer) -> Buffer:
         packed = team.scratch(self._name, self._size)
-        _gather(team, self._packing, source, packed, add=False)
+        self._packing.issue(team.launch, Buffer.of(self._packing.table), source, packed, add=False)
         return packed
 
     def diff(self, team: Team) -> Buffer:
         return team.scratch(f"{self._name} diff", self._size)
 
     def unpack_diff(self, team: Team, target: Buffer, add: bool) -> None:
-        _gather(team, self._packing.inverse(), self.diff(team), target, add)
-
-
-def _gather(team: Team, packing: Packing, source: Buffer, target: Buffer, add: bool) -> None:
-    operands = source, packing.rows, packing.width, Buffer.of(packing.table), target
-    team.launch(elementwise.gather, Grid((packing.rows,), packing.table.size), *operands, add=add)
+        inverse = self._packing.inverse()
+        inverse.issue(team.launch, Buffer.of(inverse.table), self.diff(team), target, add)
 
 
 class PhasedConvolution(CpuLinear):

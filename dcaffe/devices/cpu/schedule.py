@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from dcaffe.devices.buffer import INT32
 from dcaffe.devices.cpu import atomics
@@ -15,6 +15,8 @@ from dcaffe.kernels.pointers import float_type
 
 _FLOATS_PER_STRIP = 256  # rows summed in registers; a longer walk down the columns defeats prefetching
 _STRIPS_PER_SUM = 32  # sums go in levels, since one long float32 sum loses its small terms
+
+Count = TypeVar("Count", int, Scalar)
 
 
 class Vectors(NamedTuple):
@@ -44,7 +46,7 @@ def share_out(grid: Grid, threads: int) -> list[int]:
     return [count * t // threads for t in range(threads + 1)]
 
 
-def partial_size(channels: int) -> int:
+def partial_size(channels: Count) -> Count:
     """The floats that one thread's sums take; no two threads share a cache line."""
     return 2 * MAX_SUMS * channels + CACHE_LINE_FLOATS
 
@@ -135,9 +137,7 @@ class CpuColumns(Schedule, Columns):
         return self.sites([vector(0)], vector(0))
 
     def _partial(self, thread: Scalar, index: int, at: Site) -> Span:
-        return Span(
-            thread * (2 * MAX_SUMS * at.width + CACHE_LINE_FLOATS) + index * at.width + at.channel, at.lanes
-        )
+        return Span(thread * partial_size(at.width) + index * at.width + at.channel, at.lanes)
 
 
 @dataclass

@@ -49,12 +49,8 @@ class _Packed:
     def _gather(self, packing: Packing, source: Buffer, target: Buffer, add: bool) -> None:
         if self._is_identity:
             self._device.copy(source, target, add)
-            return
-        grid = Grid((packing.packed_rows,), packing.table.size)
-        table = self._device.constant(packing.table)
-        self._device.launch(
-            elementwise.gather, grid, source, packing.rows, packing.width, table, target, add=add
-        )
+        else:
+            packing.issue(self._device.launch, self._device.constant(packing.table), source, target, add)
 
 
 class Convolution(Linear):

@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from dcaffe.core.layer import DeviceLayer, require
+from dcaffe.layers.concat import Concat, Slice
 from dcaffe.tools.onnx.builder import BOOL, INT64, Builder, Value, register_converter
 
 _TO_THE_END = np.iinfo(np.int64).max
@@ -22,16 +23,13 @@ def parameter(graph: Builder, layer: DeviceLayer) -> Value:
 
 
 @register_converter("Concat")
-def concat(graph: Builder, layer: DeviceLayer, x: Value, *others: Value) -> Value:
-    param = layer.param.concat_param
-    axis = param.concat_dim if param.HasField("concat_dim") else param.axis % x.rank
-    return x.op("Concat", *others, axis=axis)
+def concat(graph: Builder, layer: Concat, x: Value, *others: Value) -> Value:
+    return x.op("Concat", *others, axis=layer.axis)
 
 
 @register_converter("Slice")
-def slice_(graph: Builder, layer: DeviceLayer, x: Value) -> list[Value]:
-    param = layer.param.slice_param
-    axis = param.slice_dim if param.HasField("slice_dim") else param.axis % x.rank
+def slice_(graph: Builder, layer: Slice, x: Value) -> list[Value]:
+    param, axis = layer.param.slice_param, layer.axis
     if not param.slice_point:
         return graph.add("Split", [x], results=len(layer.param.top), axis=axis)
     edges = [0, *param.slice_point, _TO_THE_END]
