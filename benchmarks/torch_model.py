@@ -104,6 +104,8 @@ class _Translator:
             case "ReLU":
                 slope = layer.relu_param.negative_slope
                 return self._module(nn.LeakyReLU(slope) if slope else nn.ReLU(), x)
+            case "PReLU":
+                return self._module(nn.PReLU(1 if layer.prelu_param.channel_shared else shape[1]), x)
             case "TanH":
                 return self._function(torch.tanh, x)
             case "Sigmoid":
