@@ -10,6 +10,13 @@ from dcaffe.devices.base import Device
 from dcaffe.devices.buffer import UINT8, Buffer
 from dcaffe.net.steps import Step
 
+_CACHED_BYTES = 4 << 20
+
+
+def _may_share(first: int, second: int) -> bool:
+    """Threads divide a blob by its size. One that stays in their caches is slow to divide differently."""
+    return min(first, second) > _CACHED_BYTES or 8 * abs(first - second) <= first
+
 
 class MemoryPlan:
     """Which of a few blocks each short-lived storage of a whole pass uses. Planning allocates nothing."""
@@ -65,11 +72,12 @@ class MemoryPlan:
 
     def _take(self, nbytes: int) -> int:
         """The smallest free block that fits, or else the largest, grown. Of equals the latest, in cache."""
-        if not self._free:
-            self.block_sizes.append(nbytes)
-            return len(self.block_sizes) - 1
         sizes = self.block_sizes
-        block = min(reversed(self._free), key=lambda free: (sizes[free] < nbytes, abs(sizes[free] - nbytes)))
+        usable = [free for free in self._free if _may_share(sizes[free], nbytes)]
+        if not usable:
+            sizes.append(nbytes)
+            return len(sizes) - 1
+        block = min(reversed(usable), key=lambda free: (sizes[free] < nbytes, abs(sizes[free] - nbytes)))
         self._free.remove(block)
         sizes[block] = max(sizes[block], nbytes)
         return block
