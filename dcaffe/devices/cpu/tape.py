@@ -16,6 +16,7 @@ from dcaffe.devices.cpu.schedule import SCHEDULES, Vectors, partial_size, share_
 from dcaffe.kernels import Columns, Grid, Kernel
 
 _ALIGNMENT = 64
+_LARGE_SCRATCH, _HEADROOM = 1 << 20, 4
 
 
 def allocate(size: int, dtype: np.dtype) -> Buffer:
@@ -74,7 +75,9 @@ class Team:
         """Memory that is this team's until the operation ends. It starts with any content."""
         key = purpose, self.threads
         if (kept := self.tape.scratch.get(key)) is None or kept.size < size:
-            kept = self.tape.scratch[key] = allocate(size, self.tape.processor.float_type)
+            # Recordings keep an outgrown buffer alive, while pages that are never touched cost nothing.
+            room = size * _HEADROOM if size >= _LARGE_SCRATCH else size
+            kept = self.tape.scratch[key] = allocate(room, self.tape.processor.float_type)
         return kept[:size]
 
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Argument, **constants: object) -> None:
