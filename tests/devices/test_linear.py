@@ -146,7 +146,7 @@ def test_winograd_is_chosen_only_where_it_pays():
 
     assert method(64, 20, 50, (12, 12), 5) == method(16, 64, 192, (56, 56), 3, pad=1) == "WinogradConvolution"
     assert method(32, 3, 96, (227, 227), 11, stride=4) == "PhasedConvolution"
-    assert method(1, 512, 512, (4, 4), 3, pad=1) == "DirectConvolution"  # the filters' transform costs more
+    assert method(1, 512, 512, (4, 4), 3, pad=1) == "_DirectForward"  # the filters' transform costs more
 
 
 def test_each_thread_gets_whole_mosaics():
@@ -244,3 +244,10 @@ def test_tiles_cover_any_padding_and_dilation(seed, monkeypatch):
     size = np.maximum(2 * dilation + 1 - 2 * pad, 1) + random.integers(12, size=2)
     size, pad, dilation = (tuple(values.tolist()) for values in (size, pad, dilation))
     check_convolution(CpuDevice(1), shape_of(6, 16, 8, size, 3, pad=pad, dilation=dilation), random)
+
+
+def test_tiles_serve_a_backward_pass_whose_forward_pass_is_direct(random, monkeypatch):
+    device, shape = CpuDevice(2), shape_of(7, 20, 50, (12, 12), 5)
+    monkeypatch.delattr(convolution.DirectConvolution, "_input_gradient")
+    assert not isinstance(device.convolution(shape), convolution.WinogradConvolution)
+    check_convolution(device, shape, random)

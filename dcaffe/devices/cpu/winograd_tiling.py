@@ -94,13 +94,14 @@ def forward_tiling(shape: ConvolutionShape) -> Tiling | None:
     return min(tilings, key=lambda tiling: tiling.cost(shape))
 
 
-def backward_tiling(shape: ConvolutionShape, threads: int) -> Tiling:
-    """Threads share out whole mosaics."""
+def backward_tiling(shape: ConvolutionShape, threads: int | None = None) -> Tiling:
+    """It makes mosaics only for a given number of threads, which share them out whole."""
     most = min(_LONGEST_MOSAIC**2, (LARGEST_MOSAIC - 1) // _image_size(shape))
     mosaics = [
         (down, across)
         for down, across in itertools.product(range(1, _LONGEST_MOSAIC + 1), repeat=2)
-        if down * across == 1 or (down * across <= most and shape.images % (down * across * threads) == 0)
+        if down * across == 1
+        or (threads and down * across <= most and shape.images % (down * across * threads) == 0)
     ]
     steps = [side - shape.window[0] + 1 for side in _SIDES if side > shape.window[0]]
     tilings = itertools.starmap(Tiling, itertools.product(steps, mosaics))
