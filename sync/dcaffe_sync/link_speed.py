@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-HOST_MEMORY = 8e9
+HOST_MEMORY = 3e9  # a sum through the shared window passes over its bytes several times
 BETWEEN_CARDS = 100e9
 _INFINIBAND = 12e9
 _FASTEST_TCP = 0.6e9  # as much as one thread moves

@@ -57,7 +57,7 @@ class CpuDevice(HostDevice[Tape]):
         self._pool = ThreadPool(self._processor, threads)
         self._scratch = _Scratch()
         self.arithmetic = f"{self.description}, {self._processor.target}"
-        self.nominal_flops = 6e9 * self._processor.lanes * threads
+        self.nominal_flops = 10e9 * self._processor.lanes * threads
 
     @property
     def description(self) -> str:
