@@ -15,6 +15,7 @@ Offsets: TypeAlias = Fixed | Scalar | int | None  # a table, a stride, or None f
 
 PACKED_TILES = 8
 _UNROLL = 4
+_ROWS_AHEAD = 8
 
 
 def _offset(offsets: Offsets, index: Scalar) -> Scalar:
@@ -48,23 +49,22 @@ class _Panel:
     def row(self, k: Scalar) -> Pointer:
         return self._unpacked_row(k) if self.packing == "none" else self.packed + k * self.pitch
 
-    def pack(self) -> None:
-        if self.packing == "copy":
-            for k in loop(0, self.depth):
-                source = self._unpacked_row(k)
-                for start in range(0, self.columns, CACHE_LINE_FLOATS):
-                    prefetch(source + (2 * self.pitch + start))
-                for span in self.spans:
-                    self.row(k)[span] = source[span]
-        elif self.packing == "transpose":
-            for first in loop(0, self.columns, self.lanes):
-                columns = (self.column + minimum(first + j, self.columns - 1) for j in range(self.lanes))
-                sources = [self.b + (_offset(self.lines, column) + self.first_row) for column in columns]
-                for k in loop(0, self.depth, self.lanes):  # the block has room for a last, whole square
-                    for i, values in enumerate(
-                        transposed_square([line[Span(k, self.lanes)] for line in sources])
-                    ):
-                        self.row(k + i)[Span(first, self.lanes)] = values
+    def copy_row(self, k: Scalar) -> None:
+        source, later = self._unpacked_row(k), self._unpacked_row(minimum(k + _ROWS_AHEAD, self.depth - 1))
+        for start in range(0, self.columns, CACHE_LINE_FLOATS):
+            prefetch(later + start)
+        for span in self.spans:
+            self.row(k)[span] = source[span]
+
+    def transpose(self) -> None:
+        for first in loop(0, self.columns, self.lanes):
+            columns = (self.column + minimum(first + j, self.columns - 1) for j in range(self.lanes))
+            sources = [self.b + (_offset(self.lines, column) + self.first_row) for column in columns]
+            for k in loop(0, self.depth, self.lanes):  # the block has room for a last, whole square
+                for i, values in enumerate(
+                    transposed_square([line[Span(k, self.lanes)] for line in sources])
+                ):
+                    self.row(k + i)[Span(first, self.lanes)] = values
 
     def times(
         self, a_rows: Sequence[Pointer], a_columns: Offsets, first: Scalar | int
@@ -180,8 +180,13 @@ def gemm(
     for item in loop(0, count):
         for start in loop(0, n, column_block):
             for k in loop(0, maximum(depth, 1), depth_block):
-                for panel in panels(item, start, k):
-                    panel.pack()
+                if packing == "copy":  # row by row, which is the order of memory
+                    for row in loop(0, minimum(depth_block, depth - k)):
+                        for panel in panels(item, start, k):
+                            panel.copy_row(row)
+                elif packing == "transpose":
+                    for panel in panels(item, start, k):
+                        panel.transpose()
                 for i in loop(0, m, height):
                     # A last, short tile repeats its last row, and stores the same values twice.
                     rows = [minimum(i + row, m - 1) for row in range(height)]
