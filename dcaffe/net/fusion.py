@@ -100,7 +100,7 @@ def _with_relus_handed_over(steps: Sequence[Step], read: Collection[Node]) -> It
             and _learns_bias_by_channel(writer)
         }
         writers.update(dict.fromkeys(step.top, step))
-        if not sources or len(step.top) > 1 or step.top[0] in step.bottom:
+        if not sources or len(step.top) != 1 or step.top[0] in step.bottom:
             yield step
         elif isinstance(layer, Concat) and layer.axis == 1:
             yield ConcatOfRectified(node, sources)

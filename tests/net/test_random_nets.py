@@ -5,7 +5,7 @@ import pytest
 
 import dcaffe
 from tests.net.random_nets import RandomNet
-from tests.prototxt import all_weights, conv, dense, inputs, layer, make_net, make_solver
+from tests.prototxt import FORCE, all_weights, conv, dense, inputs, layer, make_net, make_solver
 from tests.reference import relative_error
 
 SEEDS = range(40)
@@ -123,3 +123,10 @@ def test_pooling_and_concat_take_over_the_relus_before_them(device, ending, rand
         net.forward(x=x, label=[0, 2])
         net.backward()
     assert relative_error(all_weights(fused, "diff"), all_weights(plain, "diff")) < 1e-5
+
+
+def test_a_layer_with_no_top_may_read_a_rectified_convolution(device, random):
+    text = FORCE + inputs(x=(2, 3, 4, 4)) + conv("x", "c", 2) + layer("ReLU", "c", "c", name="relu")
+    net = make_net(text + layer("Silence", "c", "", name="silence"), inspectable=False)
+    net.forward(x=random.standard_normal((2, 3, 4, 4)))
+    assert not net.backward()["x"].any()
