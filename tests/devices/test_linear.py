@@ -11,7 +11,7 @@ from dcaffe.devices.cpu import convolution
 from dcaffe.devices.cpu.device import CpuDevice
 from dcaffe.devices.cpu.native import Processor, host_processor
 from dcaffe.devices.cpu.winograd import _Pass
-from dcaffe.devices.cpu.winograd_tiling import Tiling, backward_tiling
+from dcaffe.devices.cpu.winograd_tiling import Tiling, backward_tiling, forward_tiling
 from dcaffe.devices.linear import ConvolutionShape, ProductShape
 from dcaffe.devices.packing import phased_shape
 from dcaffe.kernels.compiler import Target
@@ -147,6 +147,14 @@ def test_winograd_is_chosen_only_where_it_pays():
     assert method(64, 20, 50, (12, 12), 5) == method(16, 64, 192, (56, 56), 3, pad=1) == "WinogradConvolution"
     assert method(32, 3, 96, (227, 227), 11, stride=4) == "PhasedConvolution"
     assert method(1, 512, 512, (4, 4), 3, pad=1) == "_DirectForward"  # the filters' transform costs more
+    tiled = convolution.WinogradConvolution, convolution.PhasedConvolution
+    assert not any(isinstance(CpuDevice(1).convolution(shape), tiled) for shape in DIRECT)
+
+
+def test_each_pass_takes_the_cheapest_tile_that_it_may():
+    shapes = shape_of(64, 20, 50, (12, 12), 5), shape_of(16, 64, 192, (56, 56), 3, pad=1)
+    assert [backward_tiling(shape).step for shape in shapes] == [4, 6]
+    assert [forward_tiling(shape).step for shape in shapes] == [3, 4]
 
 
 def test_each_thread_gets_whole_mosaics():
