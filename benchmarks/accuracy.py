@@ -29,7 +29,7 @@ def report(names: tuple[str, ...] = _NETS) -> str:
     return f"{heading}\n\n{table(columns, rows)}"
 
 
-def errors(name: str, batches: int = _BATCHES) -> Iterator[list[float]]:
+def errors(name: str) -> Iterator[list[float]]:
     """Ours and PyTorch's for each batch, of the size that is timed: the size decides the algorithms."""
     param = with_inputs(ALL_WORKLOADS[name], ALL_WORKLOADS[name].cpu_batch)
     for layer in param.layer:
@@ -46,7 +46,7 @@ def errors(name: str, batches: int = _BATCHES) -> Iterator[list[float]]:
         nets[1].params[layer][0].data[...] = weights = nets[0].params[layer][0].data
         module.weight.data[...] = torch.from_numpy(weights)
 
-    for _ in range(batches):
+    for _ in range(_BATCHES):
         images, labels = random.standard_normal(shape, np.float32), random.integers(10, size=shape[0])
         for net in nets:
             net.clear_param_diffs()

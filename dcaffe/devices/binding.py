@@ -41,9 +41,7 @@ def to_slots(values: Iterable[Buffer | int | float], float_type: np.dtype) -> li
     """Each value as the 64-bit word that a kernel receives it in."""
     layout = "<d" if float_type == FLOAT64 else "<f4x"
     return [
-        value
-        if type(value) is int
-        else value.address
+        value.address
         if isinstance(value, Buffer)
         else int.from_bytes(struct.pack(layout, value), "little", signed=True)
         if isinstance(value, float)

@@ -13,7 +13,7 @@ __all__ = ["BFLOAT16", "FLOAT32", "FLOAT64", "INT32", "MAX_ELEMENTS", "UINT8", "
 MAX_ELEMENTS = 2**31 - 1  # kernels count in 32 bits, as Caffe does
 
 
-@dataclass(eq=False, slots=True)  # never changed, but a frozen one takes four times as long to make
+@dataclass(eq=False, slots=True)  # never changed, but a frozen one is slow to make
 class Buffer:
     address: int
     size: int

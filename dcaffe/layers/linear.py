@@ -41,9 +41,9 @@ class LinearLayer(DeviceLayer):
             with self.arrange(y).writing("data") as output:
                 product.forward(self.arrange(x).data(), weights, bias, output, relu)
 
-    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs, relu: bool = False) -> None:
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         for blob in top[: len(self._products)]:
-            self.bias_backward(blob, relu)
+            self.bias_backward(blob, relu=False)
         self.product_backward(top, propagate_down, bottom)
 
     def bias_backward(self, top: Blob, relu: bool) -> None:

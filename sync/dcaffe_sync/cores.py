@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from dcaffe.devices import allowed_cpus as allowed_cpus
-
 
 def count_withheld(local_masks: Sequence[frozenset[int]]) -> int:
     """How many of the CPUs that the launcher may use it has given to no rank."""

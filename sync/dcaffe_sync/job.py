@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from dcaffe.core.group import SingleRank
 from dcaffe.core.ranks import set_solver_count, set_solver_rank
+from dcaffe.devices import allowed_cpus
 from dcaffe.errors import CaffeError
 from dcaffe_sync import cores
 from dcaffe_sync.launcher import Launch, choose_mpi_library, find_launch
@@ -58,7 +59,7 @@ def world() -> MpiGroup | Alone:
     if launch is None:
         return Alone()
     if launch.size == 1:
-        _warn_of_binding([cores.allowed_cpus()])
+        _warn_of_binding([allowed_cpus()])
         return Alone()
     exit_after(STALL_SECONDS, show_stack=True)  # No watchdog can run until all ranks have come.
     group = _connect(launch)
@@ -66,7 +67,7 @@ def world() -> MpiGroup | Alone:
     set_solver_count(group.size)
     set_solver_rank(group.rank)
     leave_log_to_rank_0(group.rank)
-    masks = group.gather(cores.allowed_cpus())
+    masks = group.gather(allowed_cpus())
     local_masks = [masks[rank] for rank in group.local_ranks]
     _warn_of_binding(local_masks)
     cores.take_share(local_masks, group.local_rank)

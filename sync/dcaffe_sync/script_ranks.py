@@ -4,6 +4,7 @@ import multiprocessing
 from functools import cache
 
 from dcaffe.core.ranks import is_place_known, solver_count, solver_rank
+from dcaffe.devices import allowed_cpus
 from dcaffe.errors import CaffeError
 from dcaffe_sync import cores
 from dcaffe_sync.job import Alone, leave_log_to_rank_0, world
@@ -11,7 +12,7 @@ from dcaffe_sync.launcher import find_launch
 from dcaffe_sync.local_group import LocalGroup
 from dcaffe_sync.peers import Peers
 
-_cpus_at_first = cache(cores.allowed_cpus)
+_cpus_at_first = cache(allowed_cpus)
 
 
 def settle_in() -> None:

@@ -28,7 +28,7 @@ class _Pass:
 
     def __init__(self, shape: ConvolutionShape, tiling: Tiling) -> None:
         self.transforms = transforms(tiling.step, shape.window[0])
-        self.planes = len(self.transforms.input) ** 2
+        self.planes = tiling.planes(shape)
         self.bottom, self.top = Side(shape, tiling, is_top=False), Side(shape, tiling, is_top=True)
         self._shape, self._mosaics = shape, shape.images // tiling.images
         self._filters: dict[range, Planes] = {}

@@ -10,7 +10,7 @@ from dcaffe.kernels import Vector
 
 Coefficients = tuple[tuple[float, ...], ...]
 
-# By the tile's side; the points that, in a search, magnified rounding least. Each comes with its opposite,
+# By the tile's side; near the points that magnify rounding least. Each comes with its opposite,
 # with which it shares half its arithmetic, and has so few bits that the matrices on the images are exact.
 _POINTS: dict[int, list[float]] = {4: [1], 6: [5 / 8, 3 / 2], 7: [5 / 16, 7 / 8, 7 / 4], 8: [1, 2, 1 / 2]}
 

@@ -41,7 +41,7 @@ class Side:
         self._name = "top planes" if is_top else "bottom planes"
         self._channels = shape.outputs if is_top else shape.channels
         self._step, self._offsets = tiling.step, tiling.offsets(shape, is_top)
-        self._planes = (tiling.step + shape.window[0] - 1) ** 2
+        self._planes = tiling.planes(shape)
         height, width = shape.output_size if is_top else shape.input_size
         self._mosaic_size = tiling.images * height * width * self._channels
         self._down, self._across = tiling.tiles(shape)

@@ -47,6 +47,9 @@ class Tiling(NamedTuple):
     def images(self) -> int:
         return self.mosaic[0] * self.mosaic[1]
 
+    def planes(self, shape: ConvolutionShape) -> int:
+        return (self.step + shape.window[0] - 1) ** 2
+
     def tiles(self, shape: ConvolutionShape) -> list[int]:
         """Down and across one mosaic."""
         return [-(-axis.extent // self.step) for axis in self._axes(shape)]
@@ -74,8 +77,7 @@ class Tiling(NamedTuple):
         """In multiply-adds, as `direct_cost`."""
         tiles = shape.images // self.images * math.prod(self.tiles(shape))
         per_tile = 1 + _TILE_COST / shape.group_channels + _TILE_COST / shape.group_outputs
-        planes = (self.step + shape.window[0] - 1) ** 2
-        return planes * (tiles * per_tile + _FILTER_COST) * shape.outputs * shape.group_channels
+        return self.planes(shape) * (tiles * per_tile + _FILTER_COST) * shape.outputs * shape.group_channels
 
 
 def direct_cost(shape: ConvolutionShape) -> float:
